@@ -51,14 +51,13 @@ endif()
 
 # Compiles `source`, and names the result ALLFOLD_KERNEL_IMAGE in the C file `holder`.
 function(allfold_embed_kernels source holder)
-  get_filename_component(folder ${source} DIRECTORY)
-  file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.cuh)
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/exec/gpu/*h)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
   add_custom_command(
     OUTPUT ${image}
     COMMAND ${ALLFOLD_NVCC} ${nvcc_flags} -I${PROJECT_SOURCE_DIR}/include
             -I${PROJECT_SOURCE_DIR}/src ${source} -o ${image}
-    DEPENDS ${source} ${headers} ${folder}/table.h ${PROJECT_SOURCE_DIR}/src/plan/signature.h
+    DEPENDS ${source} ${headers} ${PROJECT_SOURCE_DIR}/src/plan/signature.h
     COMMENT "Building the GPU kernels"
     VERBATIM)
   set_source_files_properties(${holder} PROPERTIES OBJECT_DEPENDS ${image}

@@ -133,6 +133,36 @@ allfold_status allfold_alloc(size_t bytes, allfold_memory kind, void **buffer);
  * may still be queued. NULL is ignored. */
 void allfold_free(void *buffer);
 
+/* Lets neighbouring ranks reach CUDA memory that the program allocated as they reach a buffer of
+ * allfold_alloc. The call is local, and serves every communicator. Memory that cannot be shared,
+ * such as host or managed memory, is accepted and stays staged. Ranges may overlap. */
+allfold_status allfold_register(void *buffer, size_t bytes);
+
+/* Undoes one allfold_register of `buffer`, whose calls have ended. It may be freed afterwards. */
+allfold_status allfold_deregister(void *buffer);
+
+/* ---- Devices ---- */
+
+/* Start from ALLFOLD_DEVICE_INIT. */
+typedef struct allfold_device {
+    size_t struct_size;
+    char name[128];
+    char uuid[48];    /* as nvidia-smi -L shows it; the same in every process */
+    char bus_id[16];  /* such as "0000:3b:00.0" */
+    size_t memory;    /* bytes */
+    int major, minor; /* the compute capability */
+} allfold_device;
+
+#define ALLFOLD_DEVICE_INIT                                                                        \
+    { sizeof(allfold_device), "", "", "", 0, 0, 0 }
+
+/* How many GPUs this process can use: 0 without a driver, or in a build without kernels. It
+ * initialises CUDA, but makes no context. */
+int allfold_device_count(void);
+
+/* Devices are numbered from 0 as CUDA numbers them in this process. */
+allfold_status allfold_device_describe(int index, allfold_device *device);
+
 /* ---- Communicators ---- */
 
 typedef struct allfold_comm allfold_comm;
@@ -166,6 +196,13 @@ allfold_status allfold_config_check(const allfold_config *config);
 /* Meets the other ranks. With `config` NULL everything comes from the environment, and with no
  * launcher that is a job of one rank. */
 allfold_status allfold_comm_create(const allfold_config *config, allfold_comm **comm);
+
+/* Makes a whole job in this process: `comms[i]` is rank i of `count`, on the GPU `devices[i]`. A
+ * device may be listed more than once, and with `devices` NULL rank i is on GPU i. Of `config`,
+ * which may be NULL, only the settings and the memory kind count. One thread may drive all ranks:
+ * with a stream for each, or with its calls in a group. */
+allfold_status allfold_comm_create_local(const allfold_config *config, const int *devices,
+                                         int count, allfold_comm **comms);
 
 #define ALLFOLD_NO_COLOR (-1)
 
@@ -364,6 +401,10 @@ allfold_status allfold_comm_query(allfold_comm *comm, allfold_collective collect
 /* The transport of host memory between this rank and `peer`, such as "shm"; "self" for this rank,
  * and NULL if there is no such rank. */
 const char *allfold_comm_transport(const allfold_comm *comm, int peer);
+
+/* The same for CUDA memory: "same_gpu", "nvlink", "pcie_p2p", "host_staged" or "proxy". It is NULL
+ * until the communicator's first collective on CUDA memory. */
+const char *allfold_comm_gpu_transport(const allfold_comm *comm, int peer);
 
 #ifdef __cplusplus
 }

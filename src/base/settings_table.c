@@ -82,6 +82,12 @@ static bool parse_log_level(char *string, int64_t *number) {
     return *number > 0 || text_to_integer(string, LOG_ERROR, LOG_TRACE, number);
 }
 
+static bool parse_blocks(char *string, int64_t *number) {
+    *number = 0;
+    return strcasecmp(string, "auto") == 0 || text_to_integer(string, 1, 1024, number);
+}
+
+#define SWITCH_ACCEPTS "1, on, true or yes, or 0, off, false or no"
 #define TIME_ACCEPTS "a time such as 500ms, 30s or 5m, or never"
 
 const setting_row setting_rows[SETTING_COUNT] = {
@@ -102,7 +108,7 @@ const setting_row setting_rows[SETTING_COUNT] = {
                       "an algorithm such as ring, or rules such as "
                       "allreduce:0-64K=tree;allreduce=mesh/ring",
                       "Overrides the choice of algorithm. All ranks must agree.", NULL, false},
-    [SETTING_REPRODUCIBLE] = {"REPRODUCIBLE", "0", "1, on, true or yes, or 0, off, false or no",
+    [SETTING_REPRODUCIBLE] = {"REPRODUCIBLE", "0", SWITCH_ACCEPTS,
                               "Gives the canonical bits on every path. All ranks must agree.",
                               parse_switch, false},
     [SETTING_TIMEOUT] = {"TIMEOUT", "10m", TIME_ACCEPTS,
@@ -139,6 +145,13 @@ const setting_row setting_rows[SETTING_COUNT] = {
     [SETTING_PLUGINS] = {"PLUGINS", "", "a list of shared objects, with : or , between them",
                          "Loads users' algorithms and policies. All ranks must agree.", NULL,
                          false},
+    [SETTING_GPU_BLOCKS] = {"GPU_BLOCKS", "auto", "a number from 1 to 1024, or auto",
+                            "The most thread blocks that a rank's call takes of its GPU. The "
+                            "lowest of the ranks' values holds.",
+                            parse_blocks, false},
+    [SETTING_GPU_LEADER] = {"GPU_LEADER", "1", SWITCH_ACCEPTS,
+                            "Lets one process do the work of all that share its GPU.", parse_switch,
+                            false},
     [SETTING_LOG_LEVEL] = {"LOG_LEVEL", "warn", "error, warn, info, debug or trace, or 1 to 5",
                            "How much is logged.", parse_log_level, false},
     [SETTING_LOG_FILE] = {"LOG_FILE", "",

@@ -62,19 +62,8 @@ static inline allfold_status find_memory(const allfold_comm *comm, const allfold
     else if (kind == ALLFOLD_MEMORY_AUTO)
         TRY(pointer_kind(work->send ? work->send : work->recv, work->recv ? work->recv : work->send,
                          &kind));
-    if (kind != ALLFOLD_HOST)
-        work->signature.memory = (uint8_t)kind;
+    work->on_gpu = kind != ALLFOLD_HOST;
     return ALLFOLD_OK;
-}
-
-static allfold_status check_on_gpu(allfold_comm *comm, const allfold_call *call, task *work) {
-    if (collective_rows[work->signature.collective].pattern != ALLFOLD_ALLREDUCE)
-        return error_set(ALLFOLD_ERR_UNSUPPORTED,
-                         "CUDA memory and streams serve only allreduce and barrier");
-    if (work->scaled || work->op >= ALLFOLD_FIRST_USER_OP)
-        return error_set(ALLFOLD_ERR_UNSUPPORTED,
-                         "a scale or a user's operation takes host memory");
-    return gpu_check(comm->gpu, work, options_stream(call));
 }
 
 ALWAYS_INLINE allfold_status check(allfold_comm *comm, allfold_collective collective, int root,
@@ -98,7 +87,10 @@ ALWAYS_INLINE allfold_status check(allfold_comm *comm, allfold_collective collec
     if (UNLIKELY(call->algorithm || comm->choices.steered))
         TRY(read_wish(comm, call->algorithm, &found, work));
     TRY(find_memory(comm, call, work));
-    return work->signature.memory == ALLFOLD_CUDA ? check_on_gpu(comm, call, work) : ALLFOLD_OK;
+    if (!work->on_gpu)
+        return ALLFOLD_OK;
+    work->signature.memory = (uint8_t)gpu_signed_memory(comm->gpu);
+    return gpu_check(comm->gpu, work, options_stream(call), !call->on_stream || call->request);
 }
 
 /* The call keeps its number, so that ranks which did not refuse it learn of the difference. */
@@ -142,7 +134,7 @@ ALWAYS_INLINE void describe(task *work, const void *send, void *recv, size_t cou
     work->dtype = dtype;
     work->op = op;
     work->named = (recipe){0};
-    work->scaled = false;
+    work->scaled = work->on_gpu = false;
     work->scale = 1;
     work->tables[0] = work->tables[1] = (block_table){NULL, NULL};
 }

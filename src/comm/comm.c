@@ -43,10 +43,12 @@ static allfold_status create_executors(allfold_comm *self) {
     TRY(engine_create(self->job, self->rank, &self->choices, &basis->log, &self->engine));
     gpu_context context = {.rank = self->rank,
                            .size = self->size,
-                           .transports = job_members(self->job)[self->rank].transports,
                            .log = &basis->log,
+                           .settings = &basis->settings,
+                           .job = self->job,
                            .watch = self->watch,
-                           .engine = self->engine};
+                           .engine = self->engine,
+                           .choices = &self->choices};
     return gpu_create(&context, &self->gpu);
 }
 

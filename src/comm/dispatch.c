@@ -7,7 +7,7 @@ enum { MOST_PENDING = WATCH_HISTORY / 2 };
 
 static allfold_status queue(allfold_comm *comm, const allfold_call *call, task *work) {
     /* Queueing on a stream may wait for other ranks too. */
-    if (work->signature.memory == ALLFOLD_CUDA || engine_count_tasks(comm->engine) > MOST_PENDING)
+    if (work->on_gpu || engine_count_tasks(comm->engine) > MOST_PENDING)
         group_hand_over();
     engine_drain(comm->engine, MOST_PENDING);
     TRY(watch_status(comm->watch));
@@ -16,8 +16,10 @@ static allfold_status queue(allfold_comm *comm, const allfold_call *call, task *
         return request_start(comm, work, options_stream(call), call->request);
     if (!call->on_stream && group_is_open())
         return group_add(comm, work, NULL);
-    TRY(gpu_enqueue(comm->gpu, work, options_stream(call)));
-    return call->on_stream ? ALLFOLD_OK : gpu_wait(comm->gpu, work->signature.sequence);
+    const gpu_call *checked = gpu_checked(comm->gpu);
+    uint32_t number = 0;
+    TRY(gpu_enqueue(comm->gpu, work, checked, &number));
+    return call->on_stream && !checked->stream.blocks ? ALLFOLD_OK : gpu_wait(comm->gpu, number);
 }
 
 allfold_status dispatch_queued(allfold_comm *comm, const allfold_call *call, task *work) {

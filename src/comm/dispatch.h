@@ -9,7 +9,7 @@ allfold_status dispatch_queued(allfold_comm *comm, const allfold_call *call, tas
 /* Records the call, which has its sequence number, and runs or queues it. */
 static inline allfold_status dispatch_collective(allfold_comm *comm, const allfold_call *call,
                                                  task *work) {
-    if (call->request || work->signature.memory == ALLFOLD_CUDA || group_is_open())
+    if (call->request || work->on_gpu || group_is_open())
         return dispatch_queued(comm, call, work);
     watch_record(comm->history, &work->signature);
     return engine_run(comm->engine, work);

@@ -13,6 +13,7 @@ struct allfold_request {
     allfold_request *next;
     request_kind kind;
     void *tables;
+    uint32_t turn;
     union {
         queued_task queued;
         message message;
@@ -41,7 +42,8 @@ static void append(request_chain *self, allfold_request *added) {
 }
 
 allfold_status chain_add(request_chain *self, allfold_comm *comm, const task *work, void *stream) {
-    allfold_request *added = make(comm, work->signature.memory == ALLFOLD_CUDA ? OF_GPU : OF_TASK);
+    (void)stream;
+    allfold_request *added = make(comm, work->on_gpu ? OF_GPU : OF_TASK);
     if (!added)
         return watch_fail(comm->watch, error_no_memory());
     added->queued = (queued_task){.task = *work};
@@ -49,7 +51,7 @@ allfold_status chain_add(request_chain *self, allfold_comm *comm, const task *wo
     if (status != ALLFOLD_OK)
         status = watch_fail(comm->watch, status);
     else if (added->kind == OF_GPU)
-        status = gpu_enqueue(comm->gpu, work, stream);
+        status = gpu_enqueue(comm->gpu, work, gpu_checked(comm->gpu), &added->turn);
     else
         engine_queue(comm->engine, &added->queued);
     if (status == ALLFOLD_OK) {
@@ -127,8 +129,7 @@ static allfold_status tell(const failure *outcome) {
 static allfold_status await_visited(allfold_request *self, bool alive) {
     allfold_comm *comm = self->comm;
     if (self->kind == OF_GPU)
-        return alive ? gpu_wait(comm->gpu, self->queued.task.signature.sequence)
-                     : tell(&comm->last_word);
+        return alive ? gpu_wait(comm->gpu, self->turn) : tell(&comm->last_word);
     if (alive && !*flag_of(self))
         engine_await(comm->engine, flag_of(self));
     if (self->kind == OF_TASK)
@@ -154,7 +155,7 @@ static bool has_ended(allfold_request *self) {
     allfold_comm *comm = self->comm;
     bool ended = !visit(comm);
     if (!ended && self->kind == OF_GPU) {
-        ended = gpu_has_ended(comm->gpu, self->queued.task.signature.sequence);
+        ended = gpu_has_ended(comm->gpu, self->turn);
     } else if (!ended) {
         engine_poke(comm->engine);
         ended = *flag_of(self);

@@ -19,6 +19,10 @@ typedef struct cuda_opaque_context *cuda_context;
 typedef struct cuda_opaque_stream *cuda_stream;
 typedef struct cuda_opaque_module *cuda_module;
 typedef struct cuda_opaque_function *cuda_function;
+typedef struct cuda_opaque_event *cuda_event;
+typedef struct cuda_opaque_graph *cuda_graph;
+typedef struct cuda_opaque_node *cuda_node;
+typedef struct cuda_opaque_object *cuda_object;
 
 typedef struct cuda_uuid {
     unsigned char bytes[16];
@@ -56,7 +60,11 @@ enum {
     CUDA_HOST_PORTABLE_MAPPED = 3,
     CUDA_IPC_LAZY_PEER_ACCESS = 1,
     CUDA_STREAM_NON_BLOCKING = 1,
-    CUDA_CAPTURE_RELAXED = 2
+    CUDA_CAPTURE_RELAXED = 2,
+    CUDA_EVENT_UNTIMED = 2,
+    CUDA_EVENT_EXTERNAL = 1,
+    CUDA_OBJECT_NO_SYNC = 1,
+    CUDA_OBJECT_MOVE = 1
 };
 
 /* Our name, the driver's symbol, the parameters. All are in drivers for CUDA 12.0 and later. */
@@ -65,6 +73,12 @@ enum {
     F(error_string, cuGetErrorString, cuda_result, const char **)                                  \
     F(device_attribute, cuDeviceGetAttribute, int *, int, int)                                     \
     F(device_uuid, cuDeviceGetUuid_v2, cuda_uuid *, int)                                           \
+    F(device_count, cuDeviceGetCount, int *)                                                       \
+    F(device_name, cuDeviceGetName, char *, int, int)                                              \
+    F(device_memory, cuDeviceTotalMem_v2, size_t *, int)                                           \
+    F(device_bus_id, cuDeviceGetPCIBusId, char *, int, int)                                        \
+    F(device_reaches, cuDeviceCanAccessPeer, int *, int, int)                                      \
+    F(enable_peer, cuCtxEnablePeerAccess, cuda_context, unsigned)                                  \
     F(primary_retain, cuDevicePrimaryCtxRetain, cuda_context *, int)                               \
     F(context_current, cuCtxGetCurrent, cuda_context *)                                            \
     F(context_push, cuCtxPushCurrent_v2, cuda_context)                                             \
@@ -80,6 +94,35 @@ enum {
     F(ipc_export, cuIpcGetMemHandle, cuda_ipc_handle *, cuda_address)                              \
     F(ipc_open, cuIpcOpenMemHandle_v2, cuda_address *, cuda_ipc_handle, unsigned)                  \
     F(ipc_close, cuIpcCloseMemHandle, cuda_address)                                                \
+    F(address_range, cuMemGetAddressRange_v2, cuda_address *, size_t *, cuda_address)              \
+    F(vmm_granularity, cuMemGetAllocationGranularity, size_t *, const void *, int)                 \
+    F(vmm_create, cuMemCreate, uint64_t *, size_t, const void *, uint64_t)                         \
+    F(vmm_retain, cuMemRetainAllocationHandle, uint64_t *, void *)                                 \
+    F(vmm_release, cuMemRelease, uint64_t)                                                         \
+    F(vmm_export, cuMemExportToShareableHandle, void *, uint64_t, int, uint64_t)                   \
+    F(vmm_import, cuMemImportFromShareableHandle, uint64_t *, void *, int)                         \
+    F(vmm_reserve, cuMemAddressReserve, cuda_address *, size_t, size_t, cuda_address, uint64_t)    \
+    F(vmm_unreserve, cuMemAddressFree, cuda_address, size_t)                                       \
+    F(vmm_map, cuMemMap, cuda_address, size_t, size_t, uint64_t, uint64_t)                         \
+    F(vmm_unmap, cuMemUnmap, cuda_address, size_t)                                                 \
+    F(vmm_allow, cuMemSetAccess, cuda_address, size_t, const void *, size_t)                       \
+    F(event_create, cuEventCreate, cuda_event *, unsigned)                                         \
+    F(event_destroy, cuEventDestroy_v2, cuda_event)                                                \
+    F(event_record, cuEventRecordWithFlags, cuda_event, cuda_stream, unsigned)                     \
+    F(event_query, cuEventQuery, cuda_event)                                                       \
+    F(stream_wait_event, cuStreamWaitEvent, cuda_stream, cuda_event, unsigned)                     \
+    F(capture_info, cuStreamGetCaptureInfo_v2, cuda_stream, int *, uint64_t *, cuda_graph *,       \
+      const cuda_node **, size_t *)                                                                \
+    F(capture_depend, cuStreamUpdateCaptureDependencies, cuda_stream, cuda_node *, size_t,         \
+      unsigned)                                                                                    \
+    F(graph_add_record, cuGraphAddEventRecordNode, cuda_node *, cuda_graph, const cuda_node *,     \
+      size_t, cuda_event)                                                                          \
+    F(graph_add_edges, cuGraphAddDependencies, cuda_graph, const cuda_node *, const cuda_node *,   \
+      size_t)                                                                                      \
+    F(object_create, cuUserObjectCreate, cuda_object *, void *, void (*)(void *), unsigned,        \
+      unsigned)                                                                                    \
+    F(object_release, cuUserObjectRelease, cuda_object, unsigned)                                  \
+    F(graph_retain, cuGraphRetainUserObject, cuda_graph, cuda_object, unsigned, unsigned)          \
     F(stream_create, cuStreamCreate, cuda_stream *, unsigned)                                      \
     F(stream_destroy, cuStreamDestroy_v2, cuda_stream)                                             \
     F(stream_context, cuStreamGetCtx, cuda_stream, cuda_context *)                                 \

@@ -27,6 +27,7 @@ typedef struct task {
     allfold_op op;
     recipe named;
     bool scaled;
+    bool on_gpu;
     double scale;
     block_table tables[2]; /* of the input and the output */
 } task;

@@ -44,6 +44,7 @@ typedef struct fabric {
     int *tree_parents;                      /* towards rank 0, whose own is -1 */
     bool networked;                         /* some pair of ranks shares no memory */
     bool crowded;                           /* ranks outnumber cores, on some machine */
+    bool on_gpus;                           /* its links join the ranks' GPUs: see atlas.h */
     bool detours;                           /* fabric_via names a rank for some pair */
     fabric_link tiers[FABRIC_TIERS];        /* what links give where none is stated */
     struct stated *stated;                  /* NULL if none is */

@@ -2,11 +2,10 @@
 #include "exec/gpu/kernels.h"
 
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "exec/gpu/table.h"
+#include "exec/gpu/seat.h"
 
 #ifdef ALLFOLD_KERNEL_IMAGE
 __asm__(".pushsection .rodata\n"
@@ -24,9 +23,13 @@ static const char kernels_image[] = ""; /* never loaded: cuda_start refuses */
 /* A module stays as long as its context: unloading blocks as loading does. */
 typedef struct module {
     uint64_t context_id;
-    kernel kernels[DTYPE_COUNT];
+    kernel kernels[KERNEL_COUNT];
     struct module *next;
 } module;
+
+static const char *const names[KERNEL_COUNT] = {[KERNEL_COLLECTIVE] = "allfold_collective_kernel",
+                                                [KERNEL_MESSAGES] = "allfold_messages_kernel",
+                                                [KERNEL_PROBE] = "allfold_probe_kernel"};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static module *modules;
@@ -37,12 +40,11 @@ static allfold_status load(module *made, int device) {
     TRY(cuda_check(cuda.device_attribute(&processors, CUDA_DEVICE_MULTIPROCESSORS, device),
                    "count the GPU's multiprocessors"));
     TRY(cuda_check(cuda.module_load(&image, kernels_image), "load allfold's GPU kernels"));
-    for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
-        kernel *one = &made->kernels[dtype];
-        char name[32];
+    for (kernel_id id = 0; id < KERNEL_COUNT; id++) {
+        kernel *one = &made->kernels[id];
         int blocks = 0;
-        snprintf(name, sizeof name, "allfold_allreduce_%d", dtype);
-        TRY(cuda_check(cuda.module_function(&one->function, image, name), "find a GPU kernel"));
+        TRY(cuda_check(cuda.module_function(&one->function, image, names[id]),
+                       "find a GPU kernel"));
         TRY(cuda_check(cuda.occupancy(&blocks, one->function, KERNEL_THREADS, 0),
                        "size a GPU kernel"));
         one->most_blocks = (unsigned)(MAX(blocks, 1) * processors);
@@ -50,7 +52,7 @@ static allfold_status load(module *made, int device) {
     return ALLFOLD_OK;
 }
 
-static allfold_status find_or_load(uint64_t context_id, int device, const kernel **by_dtype) {
+static allfold_status find_or_load(uint64_t context_id, int device, const kernel **by_id) {
     module *found = modules;
     while (found && found->context_id != context_id)
         found = found->next;
@@ -63,13 +65,13 @@ static allfold_status find_or_load(uint64_t context_id, int device, const kernel
         *found = loaded;
         modules = found;
     }
-    *by_dtype = found->kernels;
+    *by_id = found->kernels;
     return ALLFOLD_OK;
 }
 
-allfold_status kernels_find(uint64_t context_id, int device, const kernel **by_dtype) {
+allfold_status kernels_find(uint64_t context_id, int device, const kernel **by_id) {
     pthread_mutex_lock(&lock);
-    allfold_status status = find_or_load(context_id, device, by_dtype);
+    allfold_status status = find_or_load(context_id, device, by_id);
     pthread_mutex_unlock(&lock);
     return status;
 }

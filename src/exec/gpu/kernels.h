@@ -3,15 +3,15 @@
 #define ALLFOLD_EXEC_GPU_KERNELS_H
 
 #include "cuda/driver.h"
-#include "reduce/reduce.h"
+
+typedef enum kernel_id { KERNEL_COLLECTIVE, KERNEL_MESSAGES, KERNEL_PROBE, KERNEL_COUNT } kernel_id;
 
 typedef struct kernel {
     cuda_function function;
-    unsigned most_blocks; /* that the device runs at once */
+    unsigned most_blocks; /* of KERNEL_THREADS threads, that the GPU holds at once */
 } kernel;
 
-/* Finds the kernel of each data type for the current context. All are loaded before this
- * returns, because loading blocks while any stream waits. */
-allfold_status kernels_find(uint64_t context_id, int device, const kernel **by_dtype);
+/* The context has been entered. The first call in a context waits for all its streams. */
+allfold_status kernels_find(uint64_t context_id, int device, const kernel **by_id);
 
 #endif

@@ -2,15 +2,14 @@
  *
  * A kind names how an element is Stored and the Wide type in which it is combined. The operation
  * is chosen at run time, once for a whole packet: that is free beside the memory traffic, and
- * keeps it to one kernel for each type. */
-#ifndef ALLFOLD_EXEC_GPU_ARITHMETIC_CUH
-#define ALLFOLD_EXEC_GPU_ARITHMETIC_CUH
+ * keeps it to one loop for each type. */
+#ifndef ALLFOLD_EXEC_GPU_DEVICE_ARITHMETIC_CUH
+#define ALLFOLD_EXEC_GPU_DEVICE_ARITHMETIC_CUH
 
 #include <stdint.h>
 
 #include "allfold.h"
-
-#define DEVICE __device__ __forceinline__
+#include "exec/gpu/device/ptx.cuh"
 
 /* Sets a[i] to an expression of x = a[i] and y = b[i], for every lane. */
 #define EACH_LANE(...)                                                                             \
@@ -154,15 +153,11 @@ struct F16 : Real<float> {
     using Stored = uint16_t;
 
     static DEVICE Wide widen(Stored bits, int) {
-        float value;
-        asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-        return value;
+        return f16_widen(bits);
     }
 
     static DEVICE Stored narrow(Wide value) {
-        Stored bits;
-        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-        return value != value ? 0x7e00 : bits;
+        return value != value ? 0x7e00 : f16_round(value);
     }
 };
 

@@ -1,0 +1,6 @@
+/* A kernel. */
+#include "exec/gpu/device/ptx.cuh"
+
+KERNEL(512, 2) allfold_messages_kernel(ARGUMENTS uint64_t args) {
+    (void)args;
+}

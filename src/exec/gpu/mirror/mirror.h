@@ -1,0 +1,15 @@
+/* Runs a call on CUDA memory as a call on a copy in host memory, which other ranks cannot tell from
+ * any other. It serves communicators that have host ranks, and users' operations. */
+#ifndef ALLFOLD_EXEC_GPU_MIRROR_MIRROR_H
+#define ALLFOLD_EXEC_GPU_MIRROR_MIRROR_H
+
+#include "exec/gpu/state.h"
+
+/* Each takes a turn, from turn_begin to turn_end, and makes `owner->mirror` if need be. */
+allfold_status mirror_enqueue(gpu *owner, const task *work, const gpu_call *call, uint32_t *number);
+
+/* Sends and receives that advance together, as ordinary messages on host memory. */
+allfold_status mirror_enqueue_messages(gpu *owner, const gpu_stream *stream, const message *list,
+                                       int count, uint32_t *number);
+
+#endif
