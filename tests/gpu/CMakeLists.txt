@@ -1,10 +1,14 @@
 # These tests need only the driver, and skip where there is no GPU.
-add_library(test_gpu_support STATIC device.c pattern.c)
+file(GLOB programs CONFIGURE_DEPENDS test_*.c)
+file(GLOB support CONFIGURE_DEPENDS *.c)
+list(REMOVE_ITEM support ${programs})
+add_library(test_gpu_support STATIC ${support})
 target_link_libraries(test_gpu_support PUBLIC test_support allfold_internal)
 
 add_custom_target(gpu_programs)
-foreach(name absent results streams memory faults parts)
-  allfold_test(gpu_${name} test_${name}.c)
+foreach(program IN LISTS programs)
+  string(REGEX REPLACE ".*/test_(.*)\\.c$" "\\1" name ${program})
+  allfold_test(gpu_${name} ${program})
   target_link_libraries(test_gpu_${name} PRIVATE test_gpu_support)
   add_dependencies(gpu_programs test_gpu_${name})
 endforeach()
