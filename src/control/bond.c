@@ -127,6 +127,7 @@ void bond_hear(job *self, int from, const frame *got) {
         greet(self, with, FRAME_JOINED);
     if (!formed)
         roll_brief(self, with->contact);
+    muster_brief(self, with->contact);
     watch_brief(self->watch, with->contact);
 }
 

@@ -36,6 +36,8 @@ static void say_goodbye(watch *self) {
         said.flags |= GOODBYE_EXITED;
     if (job_is_formed(self->job))
         said.flags |= GOODBYE_FORMED;
+    if (self->job->muster.outcome == MUSTER_ALL_CUDA)
+        said.flags |= GOODBYE_ALL_CUDA;
     while (said.known < GOODBYE_CALLS &&
            watch_recall(self, said.next - 1 - said.known, &said.recent[said.known]))
         said.known++;

@@ -34,6 +34,11 @@ typedef enum job_roll { ROLL_PROBES, ROLL_SEGMENTS, ROLL_COUNT } job_roll;
 allfold_status job_call_roll(job *self, job_roll roll, uint64_t word);
 uint64_t job_answer(const job *self, job_roll roll, int rank);
 
+/* Finds out whether any rank passes host memory to the first call in which some rank passes CUDA
+ * memory. `call` is this rank's first such, recorded with ALLFOLD_MEMORY_AUTO, and the caller is
+ * the thread that issues calls. All ranks get one answer. The wait is watched as that call's. */
+allfold_status job_muster(job *self, const signature *call, int64_t timeout, bool *is_mixed);
+
 /* Says goodbye with the last call that ended, or spreads the failure that stands, and frees the
  * job. Observers have been detached. It does not wait for other ranks to leave. */
 void job_leave(job *self);

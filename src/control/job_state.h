@@ -62,6 +62,16 @@ typedef struct answer {
     uint16_t given;
 } answer;
 
+typedef enum muster_outcome { MUSTER_OPEN, MUSTER_ALL_CUDA, MUSTER_MIXED } muster_outcome;
+
+typedef struct muster {
+    muster_outcome outcome;
+    bool is_asked;
+    signature call; /* the earliest to which some rank is known to pass CUDA memory */
+    uint32_t span;  /* so many ranks do, from this one downwards */
+    uint32_t heard; /* bit k: so do the 2^k ranks below the nearest 2^k */
+} muster;
+
 struct job {
     overlay *overlay;
     int rank, size;
@@ -75,6 +85,7 @@ struct job {
     bool relays;    /* its answers, and does not flood them */
     int run;        /* so many ranks have answered, from this one downwards */
     watch *sponsor; /* the parent's, until the roll has been called */
+    muster muster;
     bool derived;
     bool leaving; /* the goodbye has been said */
     job *next;

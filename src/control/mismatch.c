@@ -19,8 +19,15 @@ typedef struct tally {
     const form *usual;
 } tally;
 
+static bool differ_in_memory(const signature *a, const signature *b) {
+    return a->memory != b->memory && a->memory != ALLFOLD_MEMORY_AUTO &&
+           b->memory != ALLFOLD_MEMORY_AUTO;
+}
+
 bool mismatch_between(const signature *a, const signature *b) {
-    return !(a->refused && b->refused) && !signature_equal(a, b);
+    signature other = *b;
+    other.memory = a->memory;
+    return !(a->refused && b->refused) && (differ_in_memory(a, b) || !signature_equal(a, &other));
 }
 
 static const signature *call_of(const watch *self, int rank) {
@@ -119,11 +126,11 @@ static signature find_differences(const tally *found) {
             differs.count |= a.count != b.count || a.dtype != b.dtype;
             differs.op |= a.op != b.op;
             differs.root |= a.root != b.root;
-            differs.memory |= a.memory != b.memory;
+            differs.memory |= differ_in_memory(&a, &b);
             differs.algorithm |= a.algorithm != b.algorithm;
             differs.epoch |= a.epoch != b.epoch;
             a.digest = b.digest;
-            differs.digest |= signature_equal(&a, &b);
+            differs.digest |= !mismatch_between(&a, &b);
         }
     }
     return differs;
@@ -138,7 +145,7 @@ static void add_options(text *out, const signature *call, const signature *diffe
     if (differs->root && row && collective_is_rooted(row))
         text_add(out, " with root %d", call->root);
     if (differs->memory)
-        text_add(out, " in %s memory", call->memory == ALLFOLD_CUDA ? "CUDA" : "host");
+        text_add(out, " in %s memory", call->memory == ALLFOLD_HOST ? "host" : "CUDA");
     if (differs->algorithm && call->algorithm == ALGORITHM_AUTO)
         text_add(out, " naming no algorithm");
     else if (differs->algorithm && call->algorithm >= ALGORITHM_COUNT)
@@ -230,4 +237,7 @@ void mismatch_describe(const watch *self, text *out) {
         text_add(out, ", and others differ in yet other ways");
     if (differs.digest)
         add_hidden(self, out, found.usual->call);
+    if (differs.memory)
+        text_add(out, "; ranks may mix host and CUDA memory only if they did in the communicator's "
+                      "first collective on CUDA memory");
 }

@@ -124,6 +124,8 @@ static void hear_in(job *self, int from, const frame *item) {
         bond_hear(self, from, item);
     else if (item->type == FRAME_ANSWER)
         roll_hear(self, item);
+    else if (item->type == FRAME_MUSTER)
+        muster_hear(self, from, item);
     else
         watch_hear(self->watch, item);
 }

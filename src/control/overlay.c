@@ -35,6 +35,7 @@ static void tick(loop_client *client) {
         self->acceptor->tick(self->acceptor);
     for (job *each = self->jobs; each; each = each->next) {
         bonds_tick(each);
+        muster_tick(each);
         watch_tick(each->watch);
     }
 }

@@ -46,6 +46,14 @@ void news_hear(contact *from, const frame *got);
 void news_bury(job *self);
 void news_forget(overlay *self);
 
+/* ---- muster.c ---- */
+
+void muster_tick(job *self);
+void muster_hear(job *self, int from, const frame *got);
+
+/* Tells one contact, or with NULL the job's neighbours, what this rank knows. */
+void muster_brief(job *self, const contact *to);
+
 /* ---- bond.c ---- */
 
 /* Makes neighbours of the ranks at distances of 2^k. */

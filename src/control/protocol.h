@@ -10,7 +10,7 @@
 
 /* Grows with every change to what travels. The handshake, FRAME_FAILURE, and an application up to
  * `reproducible` never change, so that any two versions can tell each other that they differ. */
-enum { PROTOCOL_VERSION = 2 };
+enum { PROTOCOL_VERSION = 3 };
 
 enum {
     LIBRARY_VERSION =
@@ -48,6 +48,7 @@ typedef enum frame_type {
     FRAME_PROBE,  /* the signature of a stalled call */
     FRAME_REPORT,
     FRAME_GOODBYE,
+    FRAME_MUSTER,
 } frame_type;
 
 typedef struct envelope {

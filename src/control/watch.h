@@ -43,10 +43,19 @@ static inline uint32_t watch_next_sequence(const watch_history *history) {
     return atomic_load_explicit(&history->next, memory_order_relaxed);
 }
 
-/* What stands for a call and all before it. A refused call leaves that as it was. */
+/* A kind of memory, as it lies in a signature's last word. */
+static inline uint64_t watch_memory_bits(unsigned kind) {
+    uint64_t words[3];
+    memcpy(words, &(signature){.memory = kind & 3}, sizeof words);
+    return words[2];
+}
+
+/* What stands for a call and all before it. A refused call leaves that as it was. The kind of
+ * memory does not count, since a call may be recorded before that is settled. */
 static inline uint32_t watch_chain(const signature *call) {
     uint64_t words[3];
     memcpy(words, call, sizeof words);
+    words[2] &= ~watch_memory_bits(3);
     uint64_t hash = (words[0] * 0x9e3779b97f4a7c15U + words[2]) * 0xbf58476d1ce4e5b9U + words[1];
     return call->refused ? call->digest : (uint32_t)(hash * 0x94d049bb133111ebU >> 32);
 }

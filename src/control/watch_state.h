@@ -24,8 +24,9 @@ typedef struct goodbye {
 enum {
     GOODBYE_SAID = 1,
     GOODBYE_EXITED = 2,
-    GOODBYE_FORMED = 4, /* the rank had heard every answer to the roll call */
-    GOODBYE_UNTOLD = 8, /* its keeper has yet to pass it on */
+    GOODBYE_FORMED = 4,    /* the rank had heard every answer to the roll call */
+    GOODBYE_UNTOLD = 8,    /* its keeper has yet to pass it on */
+    GOODBYE_ALL_CUDA = 16, /* was the outcome of its muster */
 };
 
 /* What one rank says in a census. */
@@ -154,7 +155,8 @@ void census_tick(watch *self);
 
 /* ---- mismatch.c ---- */
 
-/* Refused calls are all alike, since none of them sent anything. */
+/* Refused calls are all alike, since none of them sent anything. ALLFOLD_MEMORY_AUTO agrees
+ * with either kind of memory. */
 bool mismatch_between(const signature *a, const signature *b);
 
 /* Whether the census shows that ranks differ in `*earlier`, or before it, already. */

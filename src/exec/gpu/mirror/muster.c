@@ -1,0 +1,11 @@
+/* The muster is the control plane's, since a host rank's control thread has to answer for it. */
+#include "exec/gpu/mirror/muster.h"
+
+allfold_status muster_hold(gpu *owner, const task *first, bool *is_mixed) {
+    TRY(job_muster(owner->comm.job, &first->signature, first->timeout, is_mixed));
+    if (*is_mixed)
+        log_write(owner->comm.log, LOG_INFO,
+                  "some ranks pass host memory, so this communicator's calls on CUDA memory are "
+                  "copied through the host");
+    return ALLFOLD_OK;
+}
