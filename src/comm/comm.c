@@ -5,6 +5,7 @@
 
 #include "comm/config.h"
 #include "comm/group.h"
+#include "exec/gpu/site/site.h"
 #include "transport/hub.h"
 
 static allfold_comm *allocate(comm_basis *basis) {
@@ -160,6 +161,12 @@ int allfold_comm_rank(const allfold_comm *comm) {
 
 int allfold_comm_size(const allfold_comm *comm) {
     return comm ? comm->size : -1;
+}
+
+const char *allfold_comm_gpu_transport(const allfold_comm *comm, int peer) {
+    if (comm_check(comm) != ALLFOLD_OK || peer < 0 || peer >= comm->size)
+        return NULL;
+    return site_transport(comm->gpu, peer);
 }
 
 void allfold_comm_abort(allfold_comm *comm) {

@@ -16,7 +16,8 @@ enum {
     STATION_BYTES = 2 << 20,
     /* An inbox's slots. If the communicator has a follower anywhere, staging takes most of them. */
     SLOT_AREA_BYTES = 44 << 20,
-    STAGING_BYTES = 32 << 20
+    STAGING_BYTES = 32 << 20,
+    STAGING_SPARE_BYTES = 256 /* after each buffer */
 };
 
 /* Addresses are those by which this rank's station reaches the memory. A follower has none. */
@@ -56,7 +57,7 @@ typedef struct site {
     int crew[NEAR_MOST_RANKS]; /* indexes; the first is the station's */
     cuda_address station_memory;
 
-    /* A follower's. It has `staging_depth` buffers of `staging_bytes`, one after another: one in
+    /* A follower's. It has `staging_depth` buffers of `staging_bytes` and the spare ones: one in
      * device memory, or two smaller ones in pinned memory where its leader cannot map that. */
     cuda_address staging, staging_at_leader;
     size_t staging_bytes;
@@ -68,7 +69,11 @@ typedef struct site {
 
 /* Agrees with all ranks, by host tasks under the signature of `first`, on crews and paths; maps
  * their memory, and probes each path with real data. The gpu is open, and its context entered. It
- * adds the site to the gpu's parts and sets `has_twin`. No rank returns before all are ready. */
+ * adds the site to the gpu's parts and sets `has_twin`. No rank returns before all are ready. A
+ * failure is the communicator's. */
 allfold_status site_create(gpu *owner, const task *first, site **made);
+
+/* See allfold_comm_gpu_transport. */
+const char *site_transport(const gpu *owner, int peer);
 
 #endif
