@@ -42,6 +42,7 @@ static bool parse_transports(char *string, int64_t *number) {
     static const char *const names[] = {"nvlink", "pcie_p2p", "shm",      "host_staged", "rdma",
                                         "uring",  "tcp",      "cuda_vmm", "cuda_ipc"};
     const int64_t paths = ALLOW_NVLINK | ALLOW_PCIE_P2P, ways = ALLOW_CUDA_VMM | ALLOW_CUDA_IPC;
+    const int64_t on_hosts = ALLOW_SHM | ALLOW_RDMA | ALLOW_URING | ALLOW_TCP;
     bool exclude = *string == '^';
     int64_t named = 0;
     char *rest = NULL;
@@ -56,6 +57,9 @@ static bool parse_transports(char *string, int64_t *number) {
         named |= ways;
     if (!exclude && (named & ways) && !(named & paths))
         named |= paths;
+    /* GPU ranks set up their paths over the host's transports, and fall back on those. */
+    if (!exclude && named && !(named & on_hosts))
+        named |= on_hosts;
     *number = exclude ? ((INT64_C(1) << COUNT_OF(names)) - 1) & ~named : named;
     return named != 0;
 }

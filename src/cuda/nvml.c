@@ -2,6 +2,7 @@
 #include "cuda/nvml.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/status.h"
@@ -24,6 +25,7 @@ typedef struct nvml_pci {
     ROW(handle, nvmlDeviceGetHandleByIndex_v2, unsigned, void **)                                  \
     ROW(name, nvmlDeviceGetName, void *, char *, unsigned)                                         \
     ROW(pci, nvmlDeviceGetPciInfo_v3, void *, nvml_pci *)                                          \
+    ROW(uuid, nvmlDeviceGetUUID, void *, char *, unsigned)                                         \
     ROW(generation, nvmlDeviceGetMaxPcieLinkGeneration, void *, unsigned *)                        \
     ROW(width, nvmlDeviceGetCurrPcieLinkWidth, void *, unsigned *)                                 \
     ROW(peer_status, nvmlDeviceGetP2PStatus, void *, void *, unsigned, unsigned *)                 \
@@ -93,6 +95,9 @@ static bool read_gpu(const nvml *self, void *device, nvml_gpu *gpu) {
     gpu->address = pci.address;
     if (self->name(device, gpu->name, sizeof gpu->name) != NVML_OK)
         gpu->name[0] = '\0';
+    char uuid[96]; /* it refuses less room than its longest takes */
+    if (ANSWERS(self->uuid, device, uuid, sizeof uuid))
+        snprintf(gpu->uuid, sizeof gpu->uuid, "%.47s", uuid);
     gpu->pcie_bandwidth = pcie_bandwidth(self, device);
     for (unsigned link = 0, active = 0; link < NVML_MOST_LINKS; link++)
         if (ANSWERS(self->link_state, device, link, &active) && active)

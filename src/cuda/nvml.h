@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "allfold.h"
+#include "cuda/devices.h"
 
 enum { NVML_MOST_GPUS = 128, NVML_MOST_LINKS = 36 };
 
@@ -22,6 +22,7 @@ typedef struct nvml_link {
 typedef struct nvml_gpu {
     int index;
     char name[96];
+    char uuid[CUDA_UUID_TEXT]; /* empty if it is unknown */
     nvml_address address;
     double pcie_bandwidth; /* 0 if it is unknown */
     int link_count;

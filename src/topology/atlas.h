@@ -46,12 +46,14 @@ typedef struct atlas {
      * level is the GPU wherever ranks share one, and `on_gpus` is set. */
     fabric *fabric;
     /* For each rank. A crew has ranks of one GPU that share host memory, and each of which is the
-     * only one in its process; its lowest leads. */
+     * only one in its process; its lowest leads. Only ranks that a gpu_reach tells of are in crews.
+     */
     int *stations;
     int channels; /* see site.h */
     struct atlas_paths *paths;
 } atlas;
 
+/* It refuses more ranks in one process than their GPU can run side by side. */
 allfold_status atlas_draw(const fabric *hosts, const gpu_card *cards, const gpu_reach *reaches,
                           atlas *made);
 void atlas_destroy(atlas *self);

@@ -161,6 +161,29 @@ allfold_status fabric_from_places(const place *places, int size, const links *ru
     return finish(self, status, made);
 }
 
+static allfold_status copy_wiring(fabric *self, const wiring *rows, const int *ranks) {
+    if (!rows)
+        return ALLFOLD_OK;
+    if (!(self->wiring = malloc((size_t)self->size * sizeof *rows)))
+        return error_no_memory();
+    for (int rank = 0; rank < self->size; rank++)
+        self->wiring[rank] = rows[ranks ? ranks[rank] : rank];
+    return ALLFOLD_OK;
+}
+
+allfold_status fabric_of_gpus(const fabric *hosts, const place *places,
+                              const fabric_link tiers[FABRIC_TIERS], const wiring *rows,
+                              fabric **made) {
+    fabric *self = NULL;
+    allfold_status status = group(places, hosts->size, &self);
+    if (status == ALLFOLD_OK) {
+        memcpy(self->tiers, tiers, sizeof self->tiers);
+        self->on_gpus = true;
+        status = copy_wiring(self, rows, NULL);
+    }
+    return finish(self, status == ALLFOLD_OK ? fabric_inherit(self, hosts, NULL) : status, made);
+}
+
 allfold_status fabric_subset(const fabric *whole, const int *ranks, int count, fabric **made) {
     place *places = calloc((size_t)count, sizeof *places);
     if (!places)
@@ -177,9 +200,10 @@ allfold_status fabric_subset(const fabric *whole, const int *ranks, int count, f
         memcpy(self->tiers, whole->tiers, sizeof self->tiers);
         memcpy(self->processor, whole->processor, sizeof self->processor);
         self->crowded = whole->crowded;
-        status = fabric_inherit(self, whole, ranks);
+        self->on_gpus = whole->on_gpus;
+        status = copy_wiring(self, whole->wiring, ranks);
     }
-    return finish(self, status, made);
+    return finish(self, status == ALLFOLD_OK ? fabric_inherit(self, whole, ranks) : status, made);
 }
 
 static allfold_status find_crowding(const member *members, int size, bool *crowded) {
@@ -249,8 +273,10 @@ allfold_status fabric_create(const member *members, int size, const settings *va
 }
 
 void fabric_destroy(fabric *self) {
-    if (self)
-        free(self->stated);
+    if (!self)
+        return;
+    free(self->stated);
+    free(self->wiring);
     free(self);
 }
 

@@ -48,7 +48,8 @@ typedef struct fabric {
     bool detours;                           /* fabric_via names a rank for some pair */
     fabric_link tiers[FABRIC_TIERS];        /* what links give where none is stated */
     struct stated *stated;                  /* NULL if none is */
-    char processor[80]; /* of rank 0, and whether others differ; empty if it is imagined */
+    struct wiring *wiring; /* for each rank; NULL unless near GPUs are joined unevenly */
+    char processor[80];    /* of rank 0, and whether others differ; empty if it is imagined */
 } fabric;
 
 /* Stands for the settings that all ranks must share to make the same fabric. It refuses bad ones.

@@ -15,6 +15,21 @@ typedef struct place {
 
 allfold_status fabric_from_places(const place *places, int size, const links *rules, fabric **made);
 
+enum { WIRING_PLACES = 64 };
+
+#define WIRING_UNIT 1e8 /* bytes a second */
+
+/* The rates from a rank to those of its memory group. It stays as it is in a subset. */
+typedef struct wiring {
+    int place;
+    uint16_t rates[WIRING_PLACES]; /* by place */
+} wiring;
+
+/* The ranks of `hosts` in other places, under the same rules. `rows` may be NULL. */
+allfold_status fabric_of_gpus(const fabric *hosts, const place *places,
+                              const fabric_link tiers[FABRIC_TIERS], const wiring *rows,
+                              fabric **made);
+
 /* The lowest level at which the two are in one group; FABRIC_LEVELS if there is none. */
 static inline int fabric_meeting_level(const fabric *self, int a, int b) {
     int level = 0;
@@ -48,7 +63,8 @@ typedef struct stated {
     site sites[];
 } stated;
 
-/* Set `stated` of a fabric that has its groups, unless no rule bears on it. */
+/* Set `stated` of a fabric that has its groups, unless it has no wiring and no rule bears on it.
+ * `ranks` is NULL for all. */
 allfold_status fabric_state(fabric *self, const links *rules);
 allfold_status fabric_inherit(fabric *self, const fabric *whole, const int *ranks);
 

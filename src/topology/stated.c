@@ -53,13 +53,13 @@ allfold_status fabric_state(fabric *self, const links *rules) {
 allfold_status fabric_inherit(fabric *self, const fabric *whole, const int *ranks) {
     rule_set ends[2] = {0, 0};
     for (int i = 0; whole->stated && i < 2 * self->size; i++)
-        ends[i % 2] |= whole->stated->sites[ranks[i / 2]].ends[i % 2];
+        ends[i % 2] |= whole->stated->sites[ranks ? ranks[i / 2] : i / 2].ends[i % 2];
     if (!whole->stated || !(ends[0] & ends[1]))
-        return ALLFOLD_OK;
+        return self->wiring ? allocate(self) : ALLFOLD_OK;
     TRY(allocate(self));
     *self->stated = *whole->stated;
     for (int rank = 0; rank < self->size; rank++)
-        self->stated->sites[rank] = whole->stated->sites[ranks[rank]];
+        self->stated->sites[rank] = whole->stated->sites[ranks ? ranks[rank] : rank];
     return ALLFOLD_OK;
 }
 
@@ -93,8 +93,18 @@ static fabric_link usual_link(const fabric *self, int from, int to) {
     return link;
 }
 
+static bool is_wired(const fabric *self, int from, int to) {
+    return self->wiring && from != to && self->memory_groups[from] == self->memory_groups[to];
+}
+
+static bool is_stated(const fabric *self, int from, int to) {
+    return is_wired(self, from, to) || find_rule(self->stated, from, to);
+}
+
 fabric_link fabric_link_between(const fabric *self, int from, int to) {
     fabric_link link = usual_link(self, from, to);
+    if (is_wired(self, from, to))
+        link.bandwidth = WIRING_UNIT * self->wiring[from].rates[self->wiring[to].place];
     const link_rule *rule = find_rule(self->stated, from, to);
     if (rule) {
         link.bandwidth = rule->bandwidth;
@@ -122,7 +132,7 @@ static uint64_t usual_cost(const fabric *self, int a, int b) {
 
 static bool is_doubtful(const void *context, int a, int b) {
     const fabric *self = context;
-    return find_rule(self->stated, a, b) && cost(self, a, b) > usual_cost(self, a, b);
+    return is_stated(self, a, b) && cost(self, a, b) > usual_cost(self, a, b);
 }
 
 graph fabric_graph(const fabric *self) {
@@ -130,7 +140,7 @@ graph fabric_graph(const fabric *self) {
 }
 
 bool fabric_is_weak(const fabric *self, int from, int to) {
-    if (!find_rule(self->stated, from, to))
+    if (!is_stated(self, from, to))
         return false;
     uint64_t own = cost(self, from, to);
     return own > 2 * usual_cost(self, from, to) &&

@@ -42,8 +42,10 @@ static void describe_device(machine *self, int index, const char *model, hwloc_o
     if (!is_pci(object))
         return;
     const struct hwloc_pcidev_attr_s *pci = &object->attr->pcidev;
-    machine_describe(self, index, "%.100s%s%04x:%02x:%02x.%x", model, model[0] ? ", " : "",
-                     pci->domain, pci->bus, pci->dev, pci->func);
+    char *bus_id = self->parts[index].bus_id;
+    snprintf(bus_id, CUDA_BUS_ID_TEXT, "%04x:%02x:%02x.%x", pci->domain & 0xfffffU, pci->bus,
+             pci->dev, pci->func);
+    machine_describe(self, index, "%.100s%s%s", model, model[0] ? ", " : "", bus_id);
     if (pci->linkspeed > 0 && pci->linkspeed < 1e4)
         self->parts[index].pcie_bandwidth = pci->linkspeed * 1e9;
 }
@@ -70,6 +72,7 @@ static allfold_status add_listed_gpus(reader *self) {
     for (int i = 0; i < self->listed->count; i++) {
         const nvml_gpu *gpu = &self->listed->gpus[i];
         TRY(add_gpu(self, find_address(self, gpu->address), gpu->index, gpu->name));
+        memcpy(self->machine->parts[i].uuid, gpu->uuid, CUDA_UUID_TEXT);
         if (gpu->pcie_bandwidth > 0)
             self->machine->parts[i].pcie_bandwidth = gpu->pcie_bandwidth;
     }
@@ -91,6 +94,8 @@ static allfold_status add_named_gpus(reader *self) {
             return ALLFOLD_OK;
         TRY(add_gpu(self, is_pci(next->parent) ? next->parent : next, (int)least,
                     info(next, "GPUModel")));
+        snprintf(self->machine->parts[self->machine->ends - 1].uuid, CUDA_UUID_TEXT, "%s",
+                 info(next, "NVIDIAUUID"));
     }
 }
 

@@ -4,8 +4,9 @@
 
 #include <hwloc.h>
 
+#include "cuda/devices.h"
 #include "cuda/nvml.h"
-#include "topology/fabric.h"
+#include "topology/atlas.h"
 
 enum { MACHINE_MOST_GPUS = NVML_MOST_GPUS, PART_KINDS = ALLFOLD_PART_RANK + 1 };
 
@@ -16,6 +17,7 @@ typedef struct part {
     hwloc_bitmap_t cpus;   /* of a socket; may be NULL */
     double pcie_bandwidth; /* 0 if it is unknown */
     char name[32], description[128];
+    char uuid[CUDA_UUID_TEXT], bus_id[CUDA_BUS_ID_TEXT]; /* of a GPU; empty if they are unknown */
 } part;
 
 /* What is known of two devices beyond their places in the tree. */
@@ -80,6 +82,9 @@ allfold_status machine_infer(machine *self, const hwloc_bitmap_t *cpus, const in
 
 /* Finds the rings, the tree and the shapes of a machine's GPUs. */
 allfold_status machine_survey(machine *self);
+
+/* The best path between two GPUs that `transports` allows, and the nominal rate of its wires. */
+gpu_path machine_gpu_path(const machine *self, int a, int b, double *bandwidth);
 
 /* ---- file.c ---- */
 

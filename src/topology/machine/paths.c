@@ -43,26 +43,27 @@ static double own_bandwidth(const part *own) {
 
 /* A path gets a share of its slower end's rate, which shrinks the more of the processor it crosses.
  */
-static allfold_path direct_path(const machine *self, int a, int b) {
+static double pcie_bandwidth(const machine *self, int a, int b, allfold_path_kind kind) {
     static const double shares[] = {[ALLFOLD_PATH_PIX] = 1,
                                     [ALLFOLD_PATH_PXB] = 1,
                                     [ALLFOLD_PATH_PHB] = 0.8,
                                     [ALLFOLD_PATH_NODE] = 0.7,
                                     [ALLFOLD_PATH_SYS] = 0.5};
+    const part *from = &self->parts[a], *to = &self->parts[b];
+    if (from->shown.kind == ALLFOLD_PART_NUMA_NODE)
+        return shares[kind] * own_bandwidth(to);
+    if (to->shown.kind == ALLFOLD_PART_NUMA_NODE)
+        return shares[kind] * own_bandwidth(from);
+    return shares[kind] * MIN(own_bandwidth(from), own_bandwidth(to));
+}
+
+static allfold_path direct_path(const machine *self, int a, int b) {
     allfold_path path = ALLFOLD_PATH_INIT;
     pairing known =
         a < self->paired && b < self->paired ? *machine_pairing(self, a, b) : (pairing){0};
-    const part *from = &self->parts[a], *to = &self->parts[b];
     path.kind = a == b ? ALLFOLD_PATH_SELF : known.kind ? known.kind : kind_in_tree(self, a, b);
     path.links = known.links;
-    if (is_nvlink(path.kind))
-        path.bandwidth = known.bandwidth;
-    else if (from->shown.kind == ALLFOLD_PART_NUMA_NODE)
-        path.bandwidth = shares[path.kind] * own_bandwidth(to);
-    else if (to->shown.kind == ALLFOLD_PART_NUMA_NODE)
-        path.bandwidth = shares[path.kind] * own_bandwidth(from);
-    else
-        path.bandwidth = shares[path.kind] * MIN(own_bandwidth(from), own_bandwidth(to));
+    path.bandwidth = is_nvlink(path.kind) ? known.bandwidth : pcie_bandwidth(self, a, b, path.kind);
     return path;
 }
 
@@ -149,22 +150,27 @@ allfold_status machine_survey(machine *self) {
 
 /* ---- Transports ---- */
 
-/* Peer access beyond a host bridge is slow or broken on many processors. */
-static const char *gpu_transport(const machine *self, int a, int b, allfold_path_kind kind) {
+/* Peer access beyond a host bridge is slow or broken on many processors, so it comes last. */
+gpu_path machine_gpu_path(const machine *self, int a, int b, double *bandwidth) {
+    allfold_path path = direct_path(self, a, b);
     bool peers = !machine_pairing(self, a, b)->no_peer_access;
-    if (peers && is_nvlink(kind) && (self->transports & ALLOW_NVLINK))
-        return "nvlink";
-    kind = is_nvlink(kind) ? kind_in_tree(self, a, b) : kind;
-    if (peers && kind <= ALLFOLD_PATH_PHB && (self->transports & ALLOW_PCIE_P2P))
-        return "pcie_p2p";
-    return self->transports & ALLOW_HOST_STAGED ? "host_staged" : NULL;
+    bool stages = self->transports & ALLOW_HOST_STAGED;
+    *bandwidth = path.bandwidth;
+    if (peers && is_nvlink(path.kind) && (self->transports & ALLOW_NVLINK))
+        return PATH_NVLINK;
+    allfold_path_kind kind = is_nvlink(path.kind) ? kind_in_tree(self, a, b) : path.kind;
+    *bandwidth = pcie_bandwidth(self, a, b, kind);
+    if (peers && (kind <= ALLFOLD_PATH_PHB || !stages) && (self->transports & ALLOW_PCIE_P2P))
+        return PATH_PCIE_P2P;
+    return stages ? PATH_HOST_STAGED : PATH_PROXY;
 }
 
 static allfold_path machine_path(const machine *self, int a, int b) {
     allfold_path path = direct_path(self, a, b);
     graph joined = gpu_graph(self);
     if (a != b && a < self->ends && b < self->ends) {
-        path.transport = gpu_transport(self, a, b, path.kind);
+        double bandwidth = 0;
+        path.transport = gpu_path_name(machine_gpu_path(self, a, b, &bandwidth));
         path.via = graph_via(&joined, a, b);
     } else if (a != b && self->parts[a].shown.kind == ALLFOLD_PART_NUMA_NODE &&
                self->parts[b].shown.kind == ALLFOLD_PART_NUMA_NODE) {
