@@ -3,16 +3,13 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "base/settings.h"
 #include "base/util.h"
 #include "cuda/chores.h"
-#include "cuda/context.h"
-
-/* How long an allocation that finds the device full waits for freed buffers to come back. */
-#define RECLAIM_PATIENCE (2 * SECOND)
+#include "memory/holding.h"
+#include "memory/share.h"
 
 /* Closing a mapping stalls the process that has it, so that is left to a moment of its choosing
  * until freed buffers amount to this. */
@@ -20,155 +17,131 @@ enum { URGENT_BYTES = 256 << 20, URGENT_BUFFERS = 256 };
 
 typedef struct device_buffer {
     chore release;
-    cuda_address address;
-    size_t bytes;
-    uint64_t id;
-    cuda_ipc_handle handle;
-    bool has_handle;
+    holding memory;
+    share *share; /* NULL once nobody maps it */
     struct device_buffer *next;
 } device_buffer;
 
-static pthread_mutex_t buffers_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static device_buffer *buffers;
-
-/* Apart from the other lock, since it is held while exporters wait. */
-static pthread_mutex_t exporters_lock = PTHREAD_MUTEX_INITIALIZER;
-static device_exporter *exporters;
 
 /* Freed, but not yet given back to the driver. */
 static atomic_size_t freed_bytes, freed_buffers;
-static atomic_int starved_threads;
+
+static atomic_bool is_ipc_refused;
 
 static void forget_in_child(void) {
-    pthread_mutex_init(&buffers_lock, NULL);
-    pthread_mutex_init(&exporters_lock, NULL);
+    pthread_mutex_init(&lock, NULL);
     buffers = NULL;
-    exporters = NULL;
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-void device_add_exporter(device_exporter *exporter) {
-    pthread_mutex_lock(&exporters_lock);
-    exporter->next = exporters;
-    exporters = exporter;
-    pthread_mutex_unlock(&exporters_lock);
-}
-
-void device_remove_exporter(device_exporter *exporter) {
-    pthread_mutex_lock(&exporters_lock);
-    for (device_exporter **link = &exporters; *link; link = &(*link)->next)
-        if (*link == exporter) {
-            *link = exporter->next;
-            break;
-        }
-    pthread_mutex_unlock(&exporters_lock);
-}
-
-static bool recall_everywhere(uint64_t id) {
-    bool returned = true;
-    bool is_urgent =
-        freed_bytes >= URGENT_BYTES || freed_buffers >= URGENT_BUFFERS || starved_threads > 0;
-    pthread_mutex_lock(&exporters_lock);
-    for (device_exporter *exporter = exporters; exporter; exporter = exporter->next)
-        returned &= exporter->recall(exporter, id, is_urgent);
-    pthread_mutex_unlock(&exporters_lock);
-    return returned;
-}
-
 /* Chores start only when the process has been quiet, so the calls on this buffer have ended. CUDA
  * leaves it undefined to free memory that another process still maps. */
 static bool try_release(chore *release, bool in_context) {
     device_buffer *buffer = CONTAINER_OF(release, device_buffer, release);
-    if (!recall_everywhere(buffer->id) || !quiet_enter())
+    bool is_urgent =
+        freed_bytes >= URGENT_BYTES || freed_buffers >= URGENT_BUFFERS || holding_is_starved();
+    if (buffer->share && !share_try_disown(buffer->share, is_urgent))
         return false;
-    if (in_context)
-        cuda.release(buffer->address);
-    quiet_leave();
-    freed_bytes -= buffer->bytes;
+    buffer->share = NULL;
+    if (!quiet_enter())
+        return false;
+    freed_bytes -= buffer->memory.range.bytes;
     freed_buffers--;
+    holding_release(&buffer->memory, in_context);
+    quiet_leave();
     free(buffer);
     return true;
 }
 
-static allfold_status take_memory(size_t bytes, cuda_address *address) {
-    cuda_result result = cuda.allocate(address, bytes);
-    int64_t deadline = clock_now() + RECLAIM_PATIENCE;
-    while (result == CUDA_OUT_OF_MEMORY && chores_remain() && clock_now() < deadline) {
-        starved_threads++;
-        chores_run();
-        starved_threads--;
-        clock_sleep(MILLISECOND);
-        result = cuda.allocate(address, bytes);
-    }
-    char action[64];
-    snprintf(action, sizeof action, "allocate %zu bytes of device memory", bytes);
-    return cuda_check(result, action);
+static void discard(device_buffer *buffer) {
+    freed_bytes += buffer->memory.range.bytes;
+    freed_buffers++;
+    chores_add(&buffer->release);
 }
 
-static allfold_status fill_in(device_buffer *buffer, size_t bytes) {
-    cuda_context context = NULL;
-    TRY(context_choose(ANY_DEVICE, &context));
-    TRY(context_keep(context, &buffer->release.context));
-    TRY(context_enter(&buffer->release.context));
-    buffer->bytes = bytes;
-    allfold_status status = take_memory(MAX(bytes, 1), &buffer->address);
-    if (status == ALLFOLD_OK) {
-        buffer->id = allocation_of((void *)buffer->address).id;
-        buffer->has_handle = cuda.ipc_export(&buffer->handle, buffer->address) == CUDA_OK;
+static allfold_status create(const context_ref *context, holding_kind kind, size_t bytes,
+                             device_buffer **made) {
+    device_buffer *buffer = calloc(1, sizeof *buffer);
+    if (!buffer)
+        return error_no_memory();
+    buffer->release = (chore){.attempt = try_release, .context = *context};
+    allfold_status status = holding_allocate(kind, bytes, &buffer->memory);
+    if (status != ALLFOLD_OK) {
+        free(buffer);
+        return status;
     }
-    context_leave();
-    return status;
+    const vmm_range *range = &buffer->memory.range;
+    share_piece whole = {allocation_of((void *)range->start).id, range->start, range->bytes};
+    buffer->share = share_own(kind == HOLDING_VMM ? ALLOW_CUDA_VMM : ALLOW_CUDA_IPC, whole);
+    if (!buffer->share) {
+        discard(buffer);
+        return error_no_memory();
+    }
+    *made = buffer;
+    return ALLFOLD_OK;
+}
+
+/* A wrong setting is for the communicator to report. */
+static int64_t allowed_transports(void) {
+    settings values;
+    return settings_load(&values, NULL) == ALLFOLD_OK ? values.of[SETTING_TRANSPORTS].number : -1;
+}
+
+/* Plain memory comes first: it is not rounded up to 2 MiB, and other GPUs of the process reach it
+ * as they do any of cudaMalloc. */
+static allfold_status create_mappable(const context_ref *context, size_t bytes,
+                                      device_buffer **made) {
+    int64_t allowed = allowed_transports();
+    if (!(allowed & ALLOW_CUDA_VMM))
+        return create(context, HOLDING_PLAIN, bytes, made);
+    if ((allowed & ALLOW_CUDA_IPC) && !is_ipc_refused) {
+        cuda_ipc_handle handle;
+        TRY(create(context, HOLDING_PLAIN, bytes, made));
+        if (cuda.ipc_export(&handle, (*made)->memory.range.start) == CUDA_OK)
+            return ALLFOLD_OK;
+        is_ipc_refused = true;
+        discard(*made);
+    }
+    allfold_status status = create(context, HOLDING_VMM, bytes, made);
+    return status == ALLFOLD_ERR_CUDA ? create(context, HOLDING_PLAIN, bytes, made) : status;
 }
 
 allfold_status device_allocate(size_t bytes, void **buffer) {
+    cuda_context handle = NULL;
+    context_ref context;
+    device_buffer *made = NULL;
     TRY(cuda_start());
-    device_buffer *made = calloc(1, sizeof *made);
-    if (!made)
-        return error_no_memory();
-    made->release.attempt = try_release;
-    allfold_status status = fill_in(made, bytes);
-    if (status != ALLFOLD_OK) {
-        free(made);
-        return status;
-    }
-    *buffer = (void *)made->address;
-    pthread_mutex_lock(&buffers_lock);
+    TRY(context_choose(ANY_DEVICE, &handle));
+    TRY(context_keep(handle, &context));
+    TRY(context_enter(&context));
+    allfold_status status = create_mappable(&context, bytes, &made);
+    context_leave();
+    TRY(status);
+    *buffer = (void *)made->memory.range.start;
+    pthread_mutex_lock(&lock);
     made->next = buffers;
     buffers = made;
-    pthread_mutex_unlock(&buffers_lock);
+    pthread_mutex_unlock(&lock);
     return ALLFOLD_OK;
 }
 
 bool device_free(void *buffer) {
-    pthread_mutex_lock(&buffers_lock);
+    pthread_mutex_lock(&lock);
     /* After a device reset, a live buffer may have a dead one's address. The oldest goes first. */
     device_buffer **link = NULL;
     for (device_buffer **each = &buffers; *each; each = &(*each)->next)
-        if ((*each)->address == (uintptr_t)buffer)
+        if ((*each)->memory.range.start == (uintptr_t)buffer)
             link = each;
     device_buffer *found = link ? *link : NULL;
     if (found)
         *link = found->next;
-    pthread_mutex_unlock(&buffers_lock);
-    if (!found)
-        return false;
-    freed_bytes += found->bytes;
-    freed_buffers++;
-    chores_add(&found->release);
-    return true;
-}
-
-bool device_export(uint64_t id, cuda_ipc_handle *handle) {
-    pthread_mutex_lock(&buffers_lock);
-    device_buffer *buffer = buffers;
-    while (buffer && buffer->id != id)
-        buffer = buffer->next;
-    bool found = buffer && buffer->has_handle;
+    pthread_mutex_unlock(&lock);
     if (found)
-        *handle = buffer->handle;
-    pthread_mutex_unlock(&buffers_lock);
-    return found;
+        discard(found);
+    return found != NULL;
 }

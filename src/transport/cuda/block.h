@@ -23,7 +23,8 @@ allfold_status block_map(const block_pass *pass, device_block **mapped);
 
 cuda_address block_address(const device_block *self);
 
-/* Of either kind. It leaves a chore, and those who still map the block may go on using it. */
+/* Of either kind, or NULL. It leaves a chore, and those who still map the block may go on using it:
+ * in another process, the driver keeps the pages for them. */
 void block_destroy(device_block *self);
 
 #endif

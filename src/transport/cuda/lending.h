@@ -10,12 +10,14 @@
 typedef struct lending lending;
 
 /* The context has been entered. `ways` has the ALLOW_CUDA_ bits that may be used. A rank that
- * `borrows` gets a desk, which lies at `*desk` in its heap. */
+ * `borrows` gets a desk, which lies at `*desk_place` in its heap. */
 allfold_status lending_create(const context_ref *context, int index, int count, uint32_t ways,
-                              bool borrows, uint64_t *desk, lending **made);
+                              bool borrows, uint64_t *desk_place, lending **made);
 
-/* From now on this rank lends to the station at `index`. */
-allfold_status lending_connect(lending *self, int index, int heap, uint64_t desk, bool is_leader);
+/* From now on this rank lends to the station at `index`, which is of another process. All are
+ * connected before the first lending_find. */
+allfold_status lending_connect(lending *self, int index, int heap, uint64_t desk_place,
+                               bool is_leader);
 
 /* Of a rank that borrows: an array of uint64_t that its kernels can read, with the address here of
  * each loan of the rank at `index`. */
