@@ -186,16 +186,31 @@ __attribute__((noinline)) static share *find_mapped(const context_ref *context, 
                : NULL;
 }
 
+/* `*whole` is the share of one piece that has the range, if there is one already. */
+static bool may_lend(const allocation *found, cuda_address start, cuda_address end, share **whole) {
+    if (start == end || !found->is_reachable || found->device == ANY_DEVICE)
+        return false;
+    share *each = live[found->id % BUCKETS];
+    while (each && !(each->count == 1 && each->pieces[0].id == found->id &&
+                     each->pieces[0].start <= start && end <= end_of(each->pieces)))
+        each = each->next;
+    *whole = each;
+    return (each && each->is_owned) || ranges_cover(&registered, start, end);
+}
+
+bool share_is_likely(const allocation *found, cuda_address at) {
+    share *whole = NULL;
+    shares_lock();
+    bool is_likely = may_lend(found, at, at + 1, &whole);
+    shares_unlock();
+    return is_likely;
+}
+
 share *share_find(const context_ref *context, const allocation *found, cuda_address start,
                   size_t bytes) {
-    if (bytes == 0 || !found->is_reachable || found->device == ANY_DEVICE)
-        return NULL;
     cuda_address end = start + bytes;
-    share *whole = live[found->id % BUCKETS];
-    while (whole && !(whole->count == 1 && whole->pieces[0].id == found->id &&
-                      whole->pieces[0].start <= start && end <= end_of(whole->pieces)))
-        whole = whole->next;
-    if (!(whole && whole->is_owned) && !ranges_cover(&registered, start, end))
+    share *whole = NULL;
+    if (!may_lend(found, start, end, &whole))
         return NULL;
     if (whole)
         return whole;

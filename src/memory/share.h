@@ -45,6 +45,9 @@ void shares_unlock(void);
 share *share_find(const context_ref *context, const allocation *found, cuda_address start,
                   size_t bytes);
 
+/* Whether it is device memory that is registered or allfold_alloc's. It takes the lock. */
+bool share_is_likely(const allocation *found, cuda_address at);
+
 /* Recalls the loans of retired shares, and forgets the shares that have none. Under the lock. */
 recall_outcome shares_sweep(void);
 
