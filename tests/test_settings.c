@@ -26,6 +26,15 @@ TEST(names_and_values_take_any_case_and_spacing) {
     CHECK(!(number_of(SETTING_TRANSPORTS, "transports=^shm") & ALLOW_SHM));
 }
 
+TEST(a_list_of_gpu_paths_keeps_the_hosts_transports) {
+    const int64_t hosts = ALLOW_SHM | ALLOW_TCP | ALLOW_RDMA | ALLOW_URING;
+    CHECK(number_of(SETTING_TRANSPORTS, "transports=host_staged") == (ALLOW_HOST_STAGED | hosts));
+    CHECK(number_of(SETTING_TRANSPORTS, "transports=cuda_ipc") ==
+          (ALLOW_CUDA_IPC | ALLOW_NVLINK | ALLOW_PCIE_P2P | hosts));
+    CHECK(number_of(SETTING_TRANSPORTS, "transports=nvlink,shm") ==
+          (ALLOW_NVLINK | ALLOW_CUDA_IPC | ALLOW_CUDA_VMM | ALLOW_SHM));
+}
+
 TEST(a_config_wins_over_the_environment) {
     setenv("allfold_timeout", "7s", 1);
     CHECK(number_of(SETTING_TIMEOUT, "algo=ring") == 7 * SECOND);

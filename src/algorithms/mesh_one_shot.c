@@ -40,6 +40,27 @@ static void spread(const mesh *self, int owner, int chunk) {
     allfold_step_write(plan, self->rank, ALLFOLD_BUFFER_OUTPUT, chunk);
 }
 
+static bool all_are_mapped(const mesh *self) {
+    for (int owner = 0; owner < self->size; owner++)
+        if (!mesh_reaches(self, owner, (owner + 1) % self->size))
+            return false;
+    return true;
+}
+
+/* Processors each fill their own output, which then stays in their cache. GPUs gain nothing by
+ * that, so there a block is read once and written to all. */
+static void gather_to_all(const mesh *self) {
+    if (self->plan->request.fabric->on_gpus && all_are_mapped(self)) {
+        allfold_plan_step(self->plan, WORK_LANE, self->rank, 1, ALLFOLD_FORM_INPUT);
+        mesh_take(self, self->rank, self->rank);
+        for (int distance = 0; distance < self->size; distance++)
+            mesh_give(self, mesh_peer(self, distance), self->rank);
+        return;
+    }
+    for (int distance = 0; distance < self->size; distance++)
+        spread(self, mesh_peer(self, -distance), mesh_peer(self, -distance));
+}
+
 static void combine_here(const mesh *self, int chunk) {
     allfold_plan_step(self->plan, WORK_LANE, chunk, 1, ALLFOLD_FORM_FINAL);
     for (int peer = 0; peer < self->size; peer++)
@@ -78,8 +99,7 @@ static allfold_status mesh_one_shot(allfold_plan *plan) {
         spread(&self, root, 0);
         break;
     case ALLFOLD_ALLGATHER:
-        for (int distance = 0; distance < size; distance++)
-            spread(&self, mesh_peer(&self, -distance), mesh_peer(&self, -distance));
+        gather_to_all(&self);
         break;
     case ALLFOLD_REDUCE:
         mesh_supply(&self, root, 0);

@@ -58,9 +58,18 @@ const candidate *contest_best(const contest *self, const candidate *except) {
     return best;
 }
 
-static bool is_plain(algorithm_id id, const call_shape *call) {
+/* Between GPUs a long call is bound by its busiest link. The model does not find that link in these
+ * trees, where it carries more than one of a ring does. */
+static bool is_lopsided(const selector *self, algorithm_id id, const call_shape *call) {
+    bool branches = id == ALGORITHM_BINARY_TREE || id == ALGORITHM_DOUBLE_TREE ||
+                    id == ALGORITHM_GRAPH_TREE || id == ALGORITHM_TREE;
+    bool returns = id == ALGORITHM_CHAIN && call->collective == ALLFOLD_ALLREDUCE;
+    return self->fabric->on_gpus && call->bytes > 256 * KIB && (branches || returns);
+}
+
+static bool is_plain(const selector *self, algorithm_id id, const call_shape *call) {
     const algorithm_row *row = algorithm_get(id);
-    return row->build && id != ALGORITHM_HIERARCHICAL &&
+    return row->build && id != ALGORITHM_HIERARCHICAL && !is_lopsided(self, id, call) &&
            algorithm_serves(row, call->collective, call->ordered);
 }
 
@@ -73,7 +82,7 @@ static allfold_status add_hierarchies(const selector *self, const call_shape *ca
     outers.count = 0;
     for (algorithm_id id = 0; !algorithm_is_users(id); id++) {
         recipe of = {ALGORITHM_HIERARCHICAL, inner, id};
-        if (is_plain(id, call) && recipe_serves(of, call))
+        if (is_plain(self, id, call) && recipe_serves(of, call))
             outers.of[outers.count++] = price(self, of, call, (weakest){0});
     }
     for (int wanted = even ? HIERARCHIES_AN_INNER : 1; wanted > 0 && outers.count > 0;) {
@@ -97,12 +106,15 @@ allfold_status contest_hold(const selector *self, const call_shape *call, contes
     const fabric *joined = self->fabric;
     int hosts = joined->group_counts[ALLFOLD_LEVEL_HOST];
     size_t kinds = joined->shapes[ALLFOLD_LEVEL_HOST] != SHAPE_MESH ? COUNT_OF(inners) : 3;
+    int gpus = joined->shares_gpus ? joined->group_counts[ALLFOLD_LEVEL_SOCKET] : 1;
+    bool layered = (hosts > 1 && hosts < self->size) || gpus > 1;
     held->count = 0;
     for (algorithm_id id = 0; !algorithm_is_users(id); id++)
-        if (is_plain(id, call))
+        if (is_plain(self, id, call))
             TRY(candidate_weigh(self, (recipe){.algorithm = id}, call, &held->of[held->count++]));
-    for (size_t i = 0; hosts > 1 && hosts < self->size && i < kinds; i++)
-        TRY(add_hierarchies(self, call, inners[i], held));
+    for (size_t i = 0; layered && i < kinds; i++)
+        if (!is_lopsided(self, inners[i], call))
+            TRY(add_hierarchies(self, call, inners[i], held));
     return ALLFOLD_OK;
 }
 

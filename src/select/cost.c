@@ -13,6 +13,18 @@ enum { RANKS_A_CROWDED_CORE = 4 };
  * The simulator sees neither. A large all-to-all has no way round them. */
 enum { FREE_CONNECTIONS = 64, DOUBLING_CONNECTIONS = 256 };
 
+/* A kernel, and a proxy for the network. The figures are nominal, and no cache bends the curves. */
+static const sim_machine usual_gpu = {.call = 5e-6,
+                                      .message = 0.3e-6,
+                                      .syscall = 4e-6,
+                                      .post = 1 / 1000e9,
+                                      .socket = 1 / 4e9,
+                                      .reduce = 1 / 1000e9,
+                                      .widen = 1 / 1000e9,
+                                      .read = {{1 / 1000e9}},
+                                      .write = {{1 / 1000e9}},
+                                      .sharing = {{0.5}}};
+
 /* The spans of a recipe, from the lowest level up; the collective itself runs in the last. */
 typedef struct tower {
     int count;
@@ -35,6 +47,8 @@ static void add_level(tower *levels, load *sum, int below, int through, bool sha
                .local = divide_ranks(land->neighbours, below),
                .per_host = divide_ranks(land->most[ALLFOLD_LEVEL_HOST], below),
                .per_switch = divide_ranks(land->most[ALLFOLD_LEVEL_SWITCH], below),
+               .per_gpu = divide_ranks(land->per_gpu, below),
+               .tenants = MIN(rails, land->per_gpu),
                .rivals = {MIN(rails, land->most[ALLFOLD_LEVEL_HOST]), rails},
                .turnout = (double)rails / below};
 }
@@ -125,18 +139,21 @@ static double add_tile(load *sum, recipe of, const call_shape *call) {
 }
 
 static load start_load(const selector *self, const call_shape *call) {
-    const sim_machine *machine = &sim_usual_machine;
+    bool on_gpus = self->fabric->on_gpus;
+    const sim_machine *machine = on_gpus ? &usual_gpu : &sim_usual_machine;
     size_t blocks =
         collective_has_blocks(&collective_rows[call->collective]) ? (size_t)self->size : 1;
     int point = 0;
-    while (point < CURVE_POINTS - 1 && call->bytes > curve_working_set(point) / blocks)
+    while (!on_gpus && point < CURVE_POINTS - 1 && call->bytes > curve_working_set(point) / blocks)
         point++;
     double widening = allfold_dtype_size(call->dtype) == 1 ? 4 : 2;
+    int sharers = on_gpus ? self->terrain.per_gpu : self->terrain.neighbours;
     return (load){.choices = self,
+                  .machine = machine,
                   .widening = call->widens ? widening : 1,
                   .read = machine->read.at[point],
                   .write = machine->write.at[point],
-                  .slowdown = 1 + machine->sharing.at[point] * (self->terrain.neighbours - 1)};
+                  .slowdown = 1 + machine->sharing.at[point] * (sharers - 1)};
 }
 
 estimate cost_estimate(const selector *self, recipe of, const call_shape *call, double slowest) {
@@ -145,6 +162,7 @@ estimate cost_estimate(const selector *self, recipe of, const call_shape *call, 
     load sum = start_load(self, call);
     double tiles = add_tile(&sum, of, call);
     double wire = MAX(MAX(sum.nic[0], sum.nic[1]), MAX(sum.uplink[0], sum.uplink[1]));
+    wire = MAX(wire, MAX(sum.port[0], sum.port[1]));
     double first = sum.path, core = sum.core;
     if (slowest > 0) {
         first += sum.pair_bytes / slowest;
@@ -155,7 +173,7 @@ estimate cost_estimate(const selector *self, recipe of, const call_shape *call, 
         core = MAX(core, RANKS_A_CROWDED_CORE * sum.mean_core);
     }
     double next = MAX(MAX(core, wire), sum.pace);
-    estimate made = {sim_usual_machine.call + MAX(first, next) + (tiles - 1) * next, BOUND_ROUNDS};
+    estimate made = {sum.machine->call + MAX(first, next) + (tiles - 1) * next, BOUND_ROUNDS};
     if (sum.connections > FREE_CONNECTIONS &&
         collective_rows[call->collective].pattern != ALLFOLD_ALLTOALL)
         made.seconds *= 1 + (sum.connections - FREE_CONNECTIONS) / DOUBLING_CONNECTIONS;

@@ -1,10 +1,6 @@
 /* Within the cost model: the time of a round of messages, with the simulator's machine. */
 #include "select/load.h"
 
-#include "plan/sim_machine.h"
-
-static const sim_machine *const machine = &sim_usual_machine;
-
 static bool is_tree(const volley *of) {
     return of->pairing == PAIR_DOWN || of->pairing == PAIR_UP;
 }
@@ -38,13 +34,17 @@ typedef struct transfer {
 } transfer;
 
 static transfer price(const load *self, const volley *of, double bytes, double messages, bool far) {
+    const sim_machine *machine = self->machine;
     double arithmetic = !of->reduced ? 0 : self->widening > 1 ? machine->widen : machine->reduce;
     double handling = messages * (far ? machine->syscall : machine->message);
-    double in = far ? machine->socket : 1 / self->choices->terrain.near.bandwidth;
+    bool on_gpus = self->choices->fabric->on_gpus; /* whose links are loaded in add_port */
+    double in = far       ? machine->socket
+                : on_gpus ? machine->post
+                          : 1 / self->choices->terrain.near.bandwidth;
     double out = far ? machine->socket : machine->post;
-    return (transfer){handling + bytes * (out + self->read) * self->slowdown,
-                      handling + bytes * (in + MAX(arithmetic, self->write)) * self->slowdown,
-                      handling};
+    double slowdown = far && on_gpus ? 1 : self->slowdown; /* each rank has its own proxy */
+    return (transfer){handling + bytes * (out + self->read) * slowdown,
+                      handling + bytes * (in + MAX(arithmetic, self->write)) * slowdown, handling};
 }
 
 /* Adds to what goes out and what comes in. A tree loads one of them, but for what is passed on. */
@@ -52,6 +52,29 @@ static void load_wire(double wire[2], const volley *of, double seconds) {
     double other = !is_tree(of) ? seconds : of->forwarded ? seconds / of->peers : 0;
     wire[0] += of->pairing == PAIR_UP ? other : seconds;
     wire[1] += of->pairing == PAIR_UP ? seconds : other;
+}
+
+/* All ranks of a GPU share its way to the near ones. Where GPUs are joined unevenly, only rings are
+ * sure of good links. If some are weak, the good ones join pairs, and rings do not share them. */
+static double add_port(const span *among, const volley *of, double bytes, double turns) {
+    load *self = among->load;
+    const fabric *joined = self->choices->fabric;
+    const terrain *land = &self->choices->terrain;
+    bool ring = of->pairing == PAIR_RING, one_gpu = land->per_gpu == land->neighbours;
+    int group = one_gpu ? 1 : among->per_gpu;
+    if (!joined->on_gpus || group >= among->local)
+        return 0;
+    double peers = peers_outside(among, of, group);
+    if (of->pairing == PAIR_ALL)
+        peers -= peers_outside(among, of, among->local);
+    if (is_tree(of))
+        peers = MAX(peers, 1);
+    if (ring && joined->shape != SHAPE_MESH)
+        peers = MIN(peers, 1);
+    double rate = land->near.bandwidth / (joined->wiring && !ring ? 2 : 1);
+    double seconds = bytes * peers * ranks_crossing(among, of, group) * among->tenants / rate;
+    load_wire(self->port, of, turns * seconds);
+    return seconds;
 }
 
 /* Returns the time of one turn on the busiest link. */
@@ -70,7 +93,8 @@ static double add_traffic(const span *among, const volley *of, double bytes, dou
     load_wire(self->nic, of, turns * crossing[0]);
     load_wire(self->uplink, of, turns * crossing[1]);
     self->pair_bytes = MAX(self->pair_bytes, turns * bytes);
-    return MAX(crossing[0], crossing[1]);
+    double port = add_port(among, of, bytes, turns);
+    return MAX(MAX(crossing[0], crossing[1]), port);
 }
 
 static double whole_messages(double count) {

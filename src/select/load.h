@@ -2,11 +2,13 @@
 #ifndef ALLFOLD_SELECT_LOAD_H
 #define ALLFOLD_SELECT_LOAD_H
 
+#include "plan/sim_machine.h"
 #include "select/cost.h"
 
 /* Of one tile, in seconds. Pairs are of what goes out and what comes in. */
 typedef struct load {
     const selector *choices;
+    const sim_machine *machine;
     double widening;        /* the bytes of a partial value over those of an element */
     double bundle;          /* chunks in a message */
     double read, write;     /* a byte of a rank's own buffers */
@@ -17,6 +19,7 @@ typedef struct load {
     double pace;            /* of the slowest lane, which takes one tile at a time */
     double core, mean_core; /* of the busiest rank, and of the average one */
     double nic[2], uplink[2];
+    double port[2];     /* of a GPU, towards near ones */
     double connections; /* the most of one rank in one volley */
     double pair_bytes;  /* between the two ranks that exchange most */
 } load;
@@ -28,6 +31,8 @@ typedef struct span {
     int size;
     double bytes, chunks;            /* in a tile, of the message or of all blocks */
     int local, per_host, per_switch; /* members that share memory, a host and a switch */
+    int per_gpu;                     /* on a fabric of GPUs */
+    double tenants;                  /* spans that share a GPU */
     bool scattered;                  /* members with consecutive numbers are far apart */
     double rivals[2];                /* spans that share a NIC, and an uplink */
     double turnout;                  /* the share of all ranks that are in such a span */

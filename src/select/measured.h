@@ -55,6 +55,8 @@ static inline algorithm_id measured_mapped(const fabric *joined, const call_shap
 /* Where data flows one way, the receiver is idle until the first piece comes, so a message of
  * middle size is cut in four. */
 static inline size_t measured_tile_bytes(const fabric *joined, const call_shape *call) {
+    if (joined->on_gpus)
+        return 4 * MIB; /* in all channels together */
     if (joined->networked)
         return 1024 * KIB;
     const collective_row *row = &collective_rows[call->collective];

@@ -44,7 +44,7 @@ allfold_status selector_open(selector *self, const rules *parsed, const settings
                        .log = log,
                        .size = joined->size,
                        .reproducible = values->of[SETTING_REPRODUCIBLE].number};
-    self->tuned = judge_tuning(self, values->of[SETTING_TUNING_FILE].text);
+    self->tuned = !joined->on_gpus && judge_tuning(self, values->of[SETTING_TUNING_FILE].text);
     self->steered =
         parsed->count > 0 || parsed->policies > 0 || (self->tuned && names_users(&parsed->tuned));
     self->memo = calloc(1, sizeof *self->memo);
@@ -102,8 +102,7 @@ static uint64_t key_of_contest(const selector *self, const call_shape *call) {
 }
 
 /* A contest takes some microseconds, and programs whose counts never repeat come here each time. */
-static allfold_status choose_cheapest(const selector *self, const call_shape *call,
-                                      recipe *chosen) {
+allfold_status select_cheapest(const selector *self, const call_shape *call, recipe *chosen) {
     uint64_t key = key_of_contest(self, call);
     _Atomic uint64_t *slot = &self->memo->winners[hash_mix(key) >> (64 - MEMO_BITS)];
     uint64_t known = atomic_load_explicit(slot, memory_order_relaxed);
@@ -120,7 +119,7 @@ static allfold_status choose_cheapest(const selector *self, const call_shape *ca
     return ALLFOLD_OK;
 }
 
-static bool uses_mapped_buffers(const selector *self, recipe of, const call_shape *call) {
+bool select_maps(const selector *self, recipe of, const call_shape *call) {
     if (recipe_is_users(of)) {
         const audit *reached = audit_find(self, of, call);
         return reached && reached->maps;
@@ -143,13 +142,13 @@ choice select_choose(const selector *self, const call_shape *call) {
     if (of->algorithm == ALGORITHM_AUTO && measured)
         of->algorithm = measured_exception(self->fabric, call);
     if (of->algorithm == ALGORITHM_AUTO && !measured)
-        made.status = choose_cheapest(self, call, of);
+        made.status = select_cheapest(self, call, of);
     else if (of->algorithm == ALGORITHM_AUTO || of->algorithm == ALGORITHM_MESH)
         made.status = choose_mesh(self, call, of);
     made.mapped = *of;
     if (is_mesh && measured && !self->fabric->networked &&
         recipe_serves((recipe){.algorithm = ALGORITHM_MESH_TWO_SHOT}, call))
         made.mapped.algorithm = measured_mapped(self->fabric, call);
-    made.offers = measured_offers(call) && uses_mapped_buffers(self, made.mapped, call);
+    made.offers = measured_offers(call) && select_maps(self, made.mapped, call);
     return made;
 }

@@ -59,6 +59,10 @@ allfold_status select_vet(selector *self, const char *typed, call_shape *call, u
 /* For a call that select_vet would pass. Any thread may call it. */
 choice select_choose(const selector *self, const call_shape *call);
 
+/* Parts of that: the cost model's winner, and whether a recipe uses buffers that are mapped. */
+allfold_status select_cheapest(const selector *self, const call_shape *call, recipe *chosen);
+bool select_maps(const selector *self, recipe of, const call_shape *call);
+
 /* The call as the cost model's contest sees it: sizes within a sixteenth share a winner. */
 call_shape select_round(const call_shape *call);
 

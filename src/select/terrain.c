@@ -91,6 +91,8 @@ allfold_status terrain_survey(const fabric *joined, terrain *found) {
                        .run = longest_run(joined->groups[ALLFOLD_LEVEL_HOST], joined->size)};
     for (int level = 0; level < FABRIC_LEVELS; level++)
         found->most[level] = most_alike(joined->groups[level], joined->size, tally);
+    found->per_gpu =
+        joined->shares_gpus ? MIN(found->most[ALLFOLD_LEVEL_SOCKET], found->neighbours) : 1;
     survey_rings(joined, found);
     survey_tree(joined, tally, found);
     for (int from = 0;

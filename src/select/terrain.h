@@ -20,6 +20,7 @@ typedef struct weakest {
 typedef struct terrain {
     int most[FABRIC_LEVELS]; /* ranks of a socket, a host and a switch */
     int neighbours;          /* ranks that share memory */
+    int per_gpu;             /* on a fabric of GPUs: ranks of one */
     int run;                 /* of a host, with consecutive numbers */
     fabric_link near, far;   /* the worst hops of the first ring that are not weak */
     int tree_fan;

@@ -254,7 +254,7 @@ static allfold_status weave(atlas *self, const fabric *hosts, place *places, wir
     tiers[TIER_SOCKET] = any_share ? local : tiers[TIER_HOST];
     tiers[TIER_NETWORK].latency = MAX(tiers[TIER_NETWORK].latency, PROXY_LATENCY);
     bool even = memcmp(rates.least, rates.most, sizeof rates.most) == 0;
-    return fabric_of_gpus(hosts, places, tiers, even ? NULL : rows, &self->fabric);
+    return fabric_of_gpus(hosts, places, any_share, tiers, even ? NULL : rows, &self->fabric);
 }
 
 static allfold_status draw(atlas *self, const fabric *hosts, const gpu_card *cards,

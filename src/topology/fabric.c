@@ -171,7 +171,7 @@ static allfold_status copy_wiring(fabric *self, const wiring *rows, const int *r
     return ALLFOLD_OK;
 }
 
-allfold_status fabric_of_gpus(const fabric *hosts, const place *places,
+allfold_status fabric_of_gpus(const fabric *hosts, const place *places, bool shares_gpus,
                               const fabric_link tiers[FABRIC_TIERS], const wiring *rows,
                               fabric **made) {
     fabric *self = NULL;
@@ -179,6 +179,7 @@ allfold_status fabric_of_gpus(const fabric *hosts, const place *places,
     if (status == ALLFOLD_OK) {
         memcpy(self->tiers, tiers, sizeof self->tiers);
         self->on_gpus = true;
+        self->shares_gpus = shares_gpus;
         status = copy_wiring(self, rows, NULL);
     }
     return finish(self, status == ALLFOLD_OK ? fabric_inherit(self, hosts, NULL) : status, made);
@@ -201,6 +202,7 @@ allfold_status fabric_subset(const fabric *whole, const int *ranks, int count, f
         memcpy(self->processor, whole->processor, sizeof self->processor);
         self->crowded = whole->crowded;
         self->on_gpus = whole->on_gpus;
+        self->shares_gpus = whole->shares_gpus;
         status = copy_wiring(self, whole->wiring, ranks);
     }
     return finish(self, status == ALLFOLD_OK ? fabric_inherit(self, whole, ranks) : status, made);

@@ -45,11 +45,12 @@ typedef struct fabric {
     bool networked;                         /* some pair of ranks shares no memory */
     bool crowded;                           /* ranks outnumber cores, on some machine */
     bool on_gpus;                           /* its links join the ranks' GPUs: see atlas.h */
-    bool detours;                           /* fabric_via names a rank for some pair */
-    fabric_link tiers[FABRIC_TIERS];        /* what links give where none is stated */
-    struct stated *stated;                  /* NULL if none is */
-    struct wiring *wiring; /* for each rank; NULL unless near GPUs are joined unevenly */
-    char processor[80];    /* of rank 0, and whether others differ; empty if it is imagined */
+    bool shares_gpus; /* some near ranks do, and then GPUs take the place of sockets */
+    bool detours;     /* fabric_via names a rank for some pair */
+    fabric_link tiers[FABRIC_TIERS]; /* what links give where none is stated */
+    struct stated *stated;           /* NULL if none is */
+    struct wiring *wiring;           /* for each rank; NULL unless near GPUs are joined unevenly */
+    char processor[80]; /* of rank 0, and whether others differ; empty if it is imagined */
 } fabric;
 
 /* Stands for the settings that all ranks must share to make the same fabric. It refuses bad ones.

@@ -26,7 +26,7 @@ typedef struct wiring {
 } wiring;
 
 /* The ranks of `hosts` in other places, under the same rules. `rows` may be NULL. */
-allfold_status fabric_of_gpus(const fabric *hosts, const place *places,
+allfold_status fabric_of_gpus(const fabric *hosts, const place *places, bool shares_gpus,
                               const fabric_link tiers[FABRIC_TIERS], const wiring *rows,
                               fabric **made);
 

@@ -144,7 +144,7 @@ class Topo(harness.Case):
         self.assertRegex(text, r"Ring: +GPU0 -SYS- GPU. -PXB- GPU. -SYS- GPU2 -NV4- GPU0")
 
     def test_a_forbidden_transport_gives_way_to_the_next(self):
-        for allowed, expected in ("^nvlink", "pcie_p2p"), ("host_staged",) * 2, ("tcp", None):
+        for allowed, expected in ("^nvlink", "pcie_p2p"), ("host_staged",) * 2, ("tcp", "proxy"):
             linked = xml(table=nvlinks(GPUS, lambda a, b: 25000 * (a != b)))
             report = self.read(linked, env={"ALLFOLD_TRANSPORTS": allowed})
             self.assertEqual(pair(report, 0, 1)["transport"], expected)

@@ -55,6 +55,11 @@ int nvmlDeviceGetName(const unsigned *gpu, char *name, unsigned length) {
     return OK;
 }
 
+int nvmlDeviceGetUUID(const unsigned *gpu, char *uuid, unsigned length) {
+    snprintf(uuid, length, "GPU-ab000000-0000-0000-0000-%012x", (unsigned)(gpu - buses));
+    return OK;
+}
+
 int nvmlDeviceGetPciInfo_v3(const unsigned *gpu, pci_info *pci) {
     *pci = (pci_info){.bus = *gpu};
     return OK;

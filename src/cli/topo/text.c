@@ -91,8 +91,6 @@ static void print_transports(const survey *self) {
         printf("\nBest transport: %s, for every pair\n", first);
     else
         print_matrix(self, "Best transports", self->peers, true);
-    if (self->gpus)
-        printf("This version moves data between different GPUs by host_staged only.\n");
 }
 
 static void print_detours(const survey *self) {
