@@ -4,15 +4,40 @@
 /* A peer that moved just before the flag went up has not rung, so the first sleep is short. */
 #define FIRST_SLEEP (100 * MICROSECOND)
 
-/* The roll call comes last: once a peer has heard this rank's answer, it may send. */
-allfold_status transports_open(transports *self, job *membership, int rank, int size) {
+static allfold_status prepare(transports *self, job *membership, int rank, int size,
+                              bool is_second) {
     *self = (transports){.hub = hub_hold(membership), .rank = rank, .size = size};
     self->bell.tower = &self->hub->bells;
     const member *members = job_members(membership);
+    uint64_t name = is_second ? hash_mix(job_name(membership)) : job_name(membership);
     for (int peer = 0; peer < size && !self->tcp; peer++)
         if (peer != rank && !member_shares_memory(&members[rank], &members[peer]))
-            TRY(tcp_create(self->hub->trunk, membership, size, &self->bell, &self->tcp));
-    return shm_open_group(&self->shm, self->hub, membership, rank, size);
+            TRY(tcp_create(self->hub->trunk, membership, name, size, &self->bell, &self->tcp));
+    return shm_open_group(&self->shm, self->hub, membership, rank, size,
+                          is_second ? SHM_LINK_IDS : LINK_FIRST_BROADCAST);
+}
+
+/* The roll call comes last: once a peer has heard this rank's answer, it may send. */
+allfold_status transports_open(transports *self, job *membership, int rank, int size) {
+    shm *near = &self->shm;
+    TRY(prepare(self, membership, rank, size, false));
+    TRY(job_call_roll(membership, ROLL_SEGMENTS, near->peers[near->index].segment.offset));
+    for (int i = 0; i < near->count; i++)
+        near->peers[i].segment.offset = job_answer(membership, ROLL_SEGMENTS, near->ranks[i]);
+    return shm_join_group(near);
+}
+
+allfold_status transports_open_second(transports *self, job *membership, int rank, int size,
+                                      uint64_t *word) {
+    TRY(prepare(self, membership, rank, size, true));
+    *word = self->shm.peers[self->shm.index].segment.offset;
+    return ALLFOLD_OK;
+}
+
+allfold_status transports_join_second(transports *self, const uint64_t *words) {
+    for (int i = 0; i < self->shm.count; i++)
+        self->shm.peers[i].segment.offset = words[self->shm.ranks[i]];
+    return shm_join_group(&self->shm);
 }
 
 void transports_close(transports *self) {

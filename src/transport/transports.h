@@ -18,6 +18,12 @@ typedef struct transports {
 allfold_status transports_open(transports *self, job *membership, int rank, int size);
 void transports_close(transports *self);
 
+/* A job may have a second set, which another thread can drive. Each of its links has one reader,
+ * whatever its id. All ranks open theirs, tell each other their words, and then join it. */
+allfold_status transports_open_second(transports *self, job *membership, int rank, int size,
+                                      uint64_t *word);
+allfold_status transports_join_second(transports *self, const uint64_t *words);
+
 static inline bool transports_is_near(const transports *self, int peer) {
     return self->shm.indexes[peer] >= 0;
 }

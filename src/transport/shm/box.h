@@ -83,20 +83,20 @@ static inline void *box_reserve(box_end *self, size_t bytes) {
         return NULL;
     if (bytes > BOX_SMALL_BYTES)
         return box_reserve_slot(self, bytes);
-    box_cell *cell = &self->shared->cells[self->next % BOX_CELLS];
+    box_cell *next = &self->shared->cells[self->next % BOX_CELLS];
     self->slots[self->next % BOX_CELLS] = (box_range){0, 0};
     char *data =
-        bytes <= BOX_INLINE_BYTES ? cell->tiny : self->shared->areas[self->next_area % BOX_CELLS];
+        bytes <= BOX_INLINE_BYTES ? next->tiny : self->shared->areas[self->next_area % BOX_CELLS];
     self->reserved = (uint32_t)(data - (char *)self->shared);
     return data;
 }
 
 static inline void box_commit(box_end *self, const signature *call, size_t bytes) {
-    box_cell *cell = &self->shared->cells[self->next++ % BOX_CELLS];
-    cell->offset = self->reserved;
-    cell->signature = *call;
+    box_cell *next = &self->shared->cells[self->next++ % BOX_CELLS];
+    next->offset = self->reserved;
+    next->signature = *call;
     /* Pairs with the load in box_peek. */
-    atomic_store_explicit(&cell->stamp, self->next, memory_order_release);
+    atomic_store_explicit(&next->stamp, self->next, memory_order_release);
     if (bytes > BOX_SMALL_BYTES)
         self->last = self->slots[(self->next - 1) % BOX_CELLS];
     else if (bytes > BOX_INLINE_BYTES)
@@ -105,11 +105,11 @@ static inline void box_commit(box_end *self, const signature *call, size_t bytes
 
 /* The oldest message's signature, or NULL if there is none. */
 static inline const signature *box_peek(const box_end *self, const void **data) {
-    const box_cell *cell = &self->shared->cells[self->next % BOX_CELLS];
-    if (atomic_load_explicit(&cell->stamp, memory_order_acquire) != self->next + 1)
+    const box_cell *next = &self->shared->cells[self->next % BOX_CELLS];
+    if (atomic_load_explicit(&next->stamp, memory_order_acquire) != self->next + 1)
         return NULL;
-    *data = (const char *)self->shared + cell->offset;
-    return &cell->signature;
+    *data = (const char *)self->shared + next->offset;
+    return &next->signature;
 }
 
 static inline void box_release(box_end *self) {

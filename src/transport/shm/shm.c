@@ -19,9 +19,9 @@ static size_t box_stride(const shm *self) {
 
 /* The broadcast boxes come first, then each reader's own. */
 static size_t box_offset(const shm *self, int reader, int id) {
-    int broadcasts = SHM_LINK_IDS - LINK_FIRST_BROADCAST;
-    int position = id >= LINK_FIRST_BROADCAST ? id - LINK_FIRST_BROADCAST
-                                              : broadcasts + reader * LINK_FIRST_BROADCAST + id;
+    int broadcasts = SHM_LINK_IDS - self->first_broadcast;
+    int position = id >= self->first_broadcast ? id - self->first_broadcast
+                                               : broadcasts + reader * self->first_broadcast + id;
     return common_bytes(self) + (size_t)position * box_stride(self);
 }
 
@@ -52,17 +52,6 @@ static allfold_status find_group(shm *self, const member *members, int rank, int
     return ALLFOLD_OK;
 }
 
-static allfold_status swap_segments(shm *self, job *membership) {
-    uint64_t offset = 0;
-    if (self->count > 1)
-        TRY(heap_reserve(segment_bytes(self), &offset));
-    TRY(job_call_roll(membership, ROLL_SEGMENTS, offset));
-    self->peers[self->index].segment.fd = self->count > 1 ? heap_descriptor() : -1;
-    for (int i = 0; i < self->count; i++)
-        self->peers[i].segment.offset = job_answer(membership, ROLL_SEGMENTS, self->ranks[i]);
-    return ALLFOLD_OK;
-}
-
 static allfold_status map_part(const shm *self, int owner, size_t offset, size_t bytes,
                                void **base) {
     const job_share *segment = &self->peers[owner].segment;
@@ -72,10 +61,19 @@ static allfold_status map_part(const shm *self, int owner, size_t offset, size_t
     return ALLFOLD_OK;
 }
 
-allfold_status shm_open_group(shm *self, hub *shared, job *membership, int rank, int size) {
-    *self = (shm){.hub = shared, .origins = job_origins(membership)};
+allfold_status shm_open_group(shm *self, hub *shared, job *membership, int rank, int size,
+                              int first_broadcast) {
+    *self = (shm){
+        .first_broadcast = first_broadcast, .hub = shared, .origins = job_origins(membership)};
     TRY(find_group(self, job_members(membership), rank, size));
-    TRY(swap_segments(self, membership));
+    job_share *own = &self->peers[self->index].segment;
+    if (self->count > 1)
+        TRY(heap_reserve(segment_bytes(self), &own->offset));
+    own->fd = self->count > 1 ? heap_descriptor() : -1;
+    return ALLFOLD_OK;
+}
+
+allfold_status shm_join_group(shm *self) {
     void *common = NULL;
     if (self->count == 1) {
         common = mmap(NULL, common_bytes(self), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
@@ -138,7 +136,7 @@ static allfold_status open_link(shm *self, int other, int id, bool outgoing, lin
         return status;
     }
     *end = (link_end){.peer = other == self->index ? -1 : self->ranks[other], .ranks = self->ranks};
-    if (id >= LINK_FIRST_BROADCAST)
+    if (id >= self->first_broadcast)
         end->box = box_open(memory, self->count, self->index, writer, self->count);
     else
         end->box = box_open(memory, 1, outgoing ? -1 : 0, writer, self->count);

@@ -37,18 +37,22 @@ typedef struct shm_peer {
 
 typedef struct shm {
     shm_common *common;
-    int count;    /* of the group, this rank included */
-    int index;    /* of this rank in it */
-    int *ranks;   /* of each index */
-    int *indexes; /* of each rank, or -1 */
+    int count;           /* of the group, this rank included */
+    int index;           /* of this rank in it */
+    int *ranks;          /* of each index */
+    int *indexes;        /* of each rank, or -1 */
+    int first_broadcast; /* links with lower ids have one reader */
     shm_peer *peers;
     hub *hub;
     const int *origins; /* of each rank */
 } shm;
 
-/* Calls the job's roll. A group of one has its flags in private memory. Close it after a failure
- * too. */
-allfold_status shm_open_group(shm *self, hub *shared, job *membership, int rank, int size);
+/* Reserves this rank's segment, and sets its offset. Close the group after a failure too. */
+allfold_status shm_open_group(shm *self, hub *shared, job *membership, int rank, int size,
+                              int first_broadcast);
+
+/* Once every peer's offset has been set. A group of one has its flags in private memory. */
+allfold_status shm_join_group(shm *self);
 void shm_close_group(shm *self);
 
 /* For a broadcast link that this rank writes, `peer` is this rank. */

@@ -17,8 +17,8 @@ static void unlock(tcp *self) {
     pthread_mutex_unlock(&self->trunk->lock);
 }
 
-allfold_status tcp_create(trunk *shared, job *membership, int size, const bell *ringer,
-                          tcp **made) {
+allfold_status tcp_create(trunk *shared, job *membership, uint64_t name, int size,
+                          const bell *ringer, tcp **made) {
     tcp *self = malloc(sizeof *self);
     circuit **tables = calloc(2 * (size_t)size, sizeof(circuit *));
     if (!self || !tables) {
@@ -28,7 +28,7 @@ allfold_status tcp_create(trunk *shared, job *membership, int size, const bell *
     }
     *self = (tcp){.trunk = shared,
                   .job = membership,
-                  .name = job_name(membership),
+                  .name = name,
                   .bell = ringer,
                   .size = size,
                   .circuits = tables,

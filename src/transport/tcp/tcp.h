@@ -15,10 +15,11 @@
 allfold_status trunk_create(overlay *net, int size, const logger *log, trunk **made);
 void trunk_destroy(trunk *self);
 
-/* One communicator's links over them. */
+/* One communicator's links over them. They reach those that peers have made with this `name`. */
 typedef struct tcp tcp;
 
-allfold_status tcp_create(trunk *shared, job *membership, int size, const bell *ringer, tcp **made);
+allfold_status tcp_create(trunk *shared, job *membership, uint64_t name, int size,
+                          const bell *ringer, tcp **made);
 void tcp_destroy(tcp *self);
 
 allfold_status tcp_link(tcp *self, int peer, int id, bool outgoing, link_end **found);

@@ -29,7 +29,7 @@ typedef struct proxy_link {
     char *slots; /* LINK_SLOTS of `slot_bytes` for each channel */
 } proxy_link;
 
-/* What a run moves. Its keepsake's owner frees it. */
+/* What a run moves. Its keepsake's owner frees it, with proxy_order_free. */
 typedef struct proxy_order {
     signature call;
     int channels;
@@ -37,6 +37,10 @@ typedef struct proxy_order {
     int link_count;
     proxy_link links[];
 } proxy_order;
+
+/* After a failure a proxy may still be reading an order whose kernel has ended. Any thread may call
+ * this, also once the proxy is gone. */
+void proxy_order_free(proxy_order *order);
 
 /* A collective call of all ranks, within site_create. It adds the proxy to the gpu's parts. `wharf`
  * stays mapped until the proxy has been closed. */
