@@ -106,7 +106,8 @@ const setting_row setting_rows[SETTING_COUNT] = {
     [SETTING_TRANSPORTS] = {"TRANSPORTS", "",
                             "a list of shm, tcp, cuda_ipc, host_staged, nvlink, pcie_p2p, "
                             "cuda_vmm, rdma and uring, or ^ and a list to leave out",
-                            "The transports that this rank may use; all, when unset.",
+                            "The transports that this rank may use; all, when unset. A list of "
+                            "only GPU paths and ways to map leaves the host's allowed.",
                             parse_transports, false},
     [SETTING_ALGO] = {"ALGO", "",
                       "an algorithm such as ring, or rules such as "
