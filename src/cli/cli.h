@@ -7,7 +7,7 @@
 
 typedef enum exit_code { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_MISUSE = 2 } exit_code;
 
-enum { MOST_OPTIONS = 16 };
+enum { MOST_OPTIONS = 20 };
 
 typedef struct option {
     const char *name;        /* without the dashes */

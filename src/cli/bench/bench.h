@@ -5,14 +5,19 @@
 #include "base/clock.h"
 #include "cli/bench/buffers.h"
 #include "cli/bench/collectives.h"
+#include "cli/bench/paths.h"
 
 enum { MOST_SIZES = 256, MOST_CONTENDERS = 64 };
 
 typedef struct bench_request {
-    const bench_collective *collective;
-    size_t sizes[MOST_SIZES]; /* bytes of the larger buffer */
+    const bench_collective *collective; /* NULL: all */
+    size_t sizes[MOST_SIZES];           /* bytes of the larger buffer */
     int size_count;
     bench_memory memory;
+    buffers_kind buffers;
+    bool graph;             /* each call is a launch of a graph that holds one */
+    bool tries_all_buffers; /* and a graph too */
+    bool streams;           /* the ranks are threads of this process */
     allfold_dtype dtype;
     allfold_op op;
     int root;
@@ -55,6 +60,9 @@ typedef struct bench bench;
 /* Says what failed, if anything did. A bad argument is a wrong call of the command. */
 exit_code measure_status(allfold_status status);
 
+/* The options of a call that only keeps the ranks in step. */
+allfold_call measure_host_call(void);
+
 /* Makes buffers for counts up to `most`. Close it after a failure too. */
 exit_code measure_open(allfold_comm *comm, const bench_request *request, size_t most, bench **run);
 void measure_close(bench *run);
@@ -66,11 +74,26 @@ bool measure_serves(bench *run, size_t count, const char *algorithm);
 exit_code measure_contest(bench *run, size_t count, const char *const *algorithms, int contenders,
                           bench_result *results);
 
-/* Joins the job as one rank, and measures every size. Rank 0 reports. */
-exit_code sweep_all(const bench_request *request);
+/* Runs the benchmark on `count` ranks, or with 0 on those that the launcher or the GPUs call for.
+ * `typed` is the command line for processes that it starts, and NULL in those. */
+exit_code ranks_start(const bench_request *request, int count, char *const *typed);
 
-void report_heading(const bench_request *request, int ranks);
+/* One rank's part in measuring one collective, or all. Rank 0 reports. */
+exit_code sweep_sizes(allfold_comm *comm, const bench_request *request, const gpu_paths *paths);
+exit_code tour_collectives(allfold_comm *comm, const bench_request *request,
+                           const gpu_paths *paths);
+
+/* The title leaves its line open. */
+void report_title(const bench_request *request, int ranks);
+void report_heading(const bench_request *request, int ranks, const gpu_paths *paths);
 void report_row(const bench_request *request, int ranks, const bench_result *result);
-void report_json(const bench_request *request, int ranks, const bench_result *results, int count);
+void report_verdict(bool is_right);
+
+/* Between the first two comes an object for each result, whose members the others add. */
+void report_open_json(json *out, const bench_request *request, int ranks, const gpu_paths *paths);
+void report_close_json(json *out);
+void report_add_call(json *out, const bench_request *request);
+void report_add_result(json *out, const bench_request *request, int ranks,
+                       const bench_result *result);
 
 #endif

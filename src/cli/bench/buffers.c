@@ -13,34 +13,60 @@ const char *buffers_memory_name(int index) {
     return (size_t)index < COUNT_OF(names) ? names[index] : NULL;
 }
 
-static exit_code allocate(bench_memory memory, size_t bytes, void **buffer) {
-    if (memory == BENCH_HOST) {
-        *buffer = aligned_alloc(CACHE_LINE, round_up(bytes, CACHE_LINE));
-        return *buffer ? EXIT_OK : cli_fail("cannot allocate %zu bytes of host memory", bytes);
-    }
-    allfold_memory kind = memory == BENCH_CUDA ? ALLFOLD_CUDA : ALLFOLD_HOST;
-    if (allfold_alloc(bytes, kind, buffer) != ALLFOLD_OK)
-        return cli_fail("%s", allfold_last_error());
-    return EXIT_OK;
+const char *buffers_kind_name(int index) {
+    static const char *const names[] = {[BUFFERS_ALLOCATED] = "allocated",
+                                        [BUFFERS_REGISTERED] = "registered",
+                                        [BUFFERS_UNREGISTERED] = "unregistered"};
+    return (size_t)index < COUNT_OF(names) ? names[index] : NULL;
 }
 
-exit_code buffers_allocate(buffers *pair, bench_memory memory, size_t bytes, bool in_place) {
-    *pair = (buffers){.memory = memory};
+static exit_code allocate_on_host(size_t bytes, void **buffer) {
+    *buffer = aligned_alloc(CACHE_LINE, round_up(bytes, CACHE_LINE));
+    return *buffer ? EXIT_OK : cli_fail("cannot allocate %zu bytes of host memory", bytes);
+}
+
+static exit_code allocate(const buffers *pair, size_t bytes, void **buffer) {
+    allfold_status status = ALLFOLD_OK;
+    if (pair->memory == BENCH_HOST)
+        return allocate_on_host(bytes, buffer);
+    if (pair->kind == BUFFERS_ALLOCATED)
+        status =
+            allfold_alloc(bytes, pair->memory == BENCH_CUDA ? ALLFOLD_CUDA : ALLFOLD_HOST, buffer);
+    else
+        CLI_TRY(gpu_allocate(bytes, buffer));
+    if (pair->kind == BUFFERS_REGISTERED)
+        status = allfold_register(*buffer, bytes);
+    return status == ALLFOLD_OK ? EXIT_OK : cli_fail("%s", allfold_last_error());
+}
+
+static void release(const buffers *pair, void *buffer) {
+    if (buffer && pair->kind == BUFFERS_REGISTERED)
+        allfold_deregister(buffer);
+    if (pair->memory == BENCH_HOST)
+        free(buffer);
+    else if (pair->kind == BUFFERS_ALLOCATED)
+        allfold_free(buffer);
+    else if (buffer)
+        gpu_free(buffer);
+}
+
+exit_code buffers_allocate(buffers *pair, bench_memory memory, buffers_kind kind, size_t bytes,
+                           bool in_place) {
+    *pair = (buffers){.memory = memory, .kind = kind};
     bytes = MAX(bytes, CACHE_LINE);
-    CLI_TRY(allocate(memory, bytes, &pair->recv));
+    CLI_TRY(allocate(pair, bytes, &pair->recv));
     if (in_place)
         pair->send = pair->recv;
     else
-        CLI_TRY(allocate(memory, bytes, &pair->send));
-    return memory == BENCH_CUDA ? allocate(BENCH_HOST, bytes, &pair->mirror) : EXIT_OK;
+        CLI_TRY(allocate(pair, bytes, &pair->send));
+    return memory == BENCH_CUDA ? allocate_on_host(bytes, &pair->mirror) : EXIT_OK;
 }
 
 void buffers_free(buffers *pair) {
-    void (*release)(void *) = pair->memory == BENCH_HOST ? free : allfold_free;
     free(pair->mirror);
     if (pair->send != pair->recv)
-        release(pair->send);
-    release(pair->recv);
+        release(pair, pair->send);
+    release(pair, pair->recv);
 }
 
 void *buffers_view(const buffers *pair, void *buffer) {

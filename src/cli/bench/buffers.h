@@ -11,14 +11,25 @@ typedef enum bench_memory { BENCH_HOST, BENCH_SHARED, BENCH_CUDA } bench_memory;
 /* NULL past the last. */
 const char *buffers_memory_name(int index);
 
+/* Where CUDA memory comes from: allfold_alloc, or the driver with or without allfold_register. */
+typedef enum buffers_kind {
+    BUFFERS_ALLOCATED,
+    BUFFERS_REGISTERED,
+    BUFFERS_UNREGISTERED
+} buffers_kind;
+
+const char *buffers_kind_name(int index);
+
 typedef struct buffers {
     bench_memory memory;
+    buffers_kind kind;
     void *send, *recv; /* the same, in place */
     void *mirror;      /* host memory that stands in for either on a GPU */
 } buffers;
 
 /* Call buffers_free afterwards, also after a failure. */
-exit_code buffers_allocate(buffers *pair, bench_memory memory, size_t bytes, bool in_place);
+exit_code buffers_allocate(buffers *pair, bench_memory memory, buffers_kind kind, size_t bytes,
+                           bool in_place);
 void buffers_free(buffers *pair);
 
 /* Where the host reads and writes `buffer`; a store or a load brings the two into step. */

@@ -115,8 +115,6 @@ allfold_status bench_call_repeat(const bench_call *call, int64_t times) {
     allfold_status status = ALLFOLD_OK;
     for (int64_t i = 0; i < times && status == ALLFOLD_OK; i++)
         status = call_once(call);
-    if (status == ALLFOLD_OK && call->options.on_stream)
-        status = allfold_comm_sync(call->comm);
     return status;
 }
 

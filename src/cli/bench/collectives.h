@@ -47,7 +47,7 @@ typedef struct bench_call {
     allfold_call options;
 } bench_call;
 
-/* Makes the call so many times. */
+/* Makes the call so many times. On a stream, it only queues them. */
 allfold_status bench_call_repeat(const bench_call *call, int64_t times);
 
 /* The ranks from `*first` to before `*end` make up `block` of this rank's output. There are none if

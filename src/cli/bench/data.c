@@ -33,11 +33,12 @@ exit_code data_open(bench_data *self, allfold_comm *comm, const bench_request *r
     if (!call->counts)
         return cli_fail("out of memory");
     if (request->memory == BENCH_CUDA) {
-        CLI_TRY(gpu_open(call->rank, &call->options.stream));
+        call->options.stream = gpu_stream();
         call->options.on_stream = 1;
     }
     data_set_count(self, most);
-    return buffers_allocate(&self->memory, request->memory, self->bytes, request->in_place);
+    return buffers_allocate(&self->memory, request->memory, request->buffers, self->bytes,
+                            request->in_place);
 }
 
 void data_close(bench_data *self) {

@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "cli/bench/data.h"
+#include "cli/bench/gpu.h"
 
 #define SHORTEST_PROBE (5 * MILLISECOND)
 /* Calls run in batches of about this length, so the clock is not read between two of them. */
@@ -15,6 +16,7 @@ enum { FEWEST_ITERATIONS = 3, ROUNDS = 5 };
 struct bench {
     const bench_request *request;
     bench_data data;
+    void *graph; /* of the call, with its present count and algorithm */
     int64_t last_sign_of_life;
 };
 
@@ -41,18 +43,65 @@ exit_code measure_open(allfold_comm *comm, const bench_request *request, size_t 
 }
 
 void measure_close(bench *run) {
-    if (run)
-        data_close(&run->data);
+    if (!run)
+        return;
+    gpu_drop_graph(&run->graph);
+    data_close(&run->data);
     free(run);
 }
 
-/* ALLFOLD_ALGO may name an algorithm that has no all-reduce. */
+/* ALLFOLD_ALGO may name an algorithm that does not serve the call. */
+allfold_call measure_host_call(void) {
+    allfold_call call = ALLFOLD_CALL_INIT;
+    call.memory = ALLFOLD_HOST;
+    call.algorithm = "auto";
+    return call;
+}
+
 static exit_code agree(const bench *run, allfold_op op, int64_t *value) {
-    allfold_call on_host = ALLFOLD_CALL_INIT;
-    on_host.memory = ALLFOLD_HOST;
-    on_host.algorithm = "auto";
+    allfold_call on_host = measure_host_call();
     return measure_status(
         allfold_allreduce(run->data.call.comm, value, value, 1, ALLFOLD_I64, op, &on_host));
+}
+
+/* While a stream waits for another thread's rank, that thread may block in the driver. So threads
+ * meet between their calls and all else that they ask of it. */
+static exit_code keep_in_step(const bench *run) {
+    return run->request->streams ? agree(run, ALLFOLD_MAX, &(int64_t){0}) : EXIT_OK;
+}
+
+static exit_code make_calls(bench *run, int64_t times) {
+    const bench_call *call = &run->data.call;
+    exit_code code =
+        run->graph ? gpu_replay(run->graph, times) : measure_status(bench_call_repeat(call, times));
+    if (!call->options.on_stream)
+        return code;
+    if (code == EXIT_OK)
+        return measure_status(allfold_comm_sync(call->comm));
+    /* What is left on the stream may wait for ever, and must end before its buffers are freed. */
+    if (code == EXIT_FAILED) {
+        allfold_comm_abort(call->comm);
+        allfold_comm_sync(call->comm);
+    }
+    return code;
+}
+
+/* A call outside the graph comes first, and sets up what the captured one needs. */
+static exit_code capture(bench *run) {
+    CLI_TRY(keep_in_step(run));
+    gpu_drop_graph(&run->graph);
+    CLI_TRY(keep_in_step(run));
+    CLI_TRY(make_calls(run, 1));
+    CLI_TRY(keep_in_step(run));
+    CLI_TRY(gpu_begin_capture());
+    exit_code code = measure_status(bench_call_repeat(&run->data.call, 1));
+    exit_code ended = gpu_end_capture(&run->graph);
+    return code != EXIT_OK ? code : ended;
+}
+
+static exit_code choose(bench *run, const char *algorithm) {
+    run->data.call.options.algorithm = algorithm;
+    return run->request->graph ? capture(run) : EXIT_OK;
 }
 
 static allfold_status ask(const bench *run, allfold_choice *choice) {
@@ -88,7 +137,7 @@ static exit_code time_apart(bench *run, const char *phase, int64_t calls, int64_
         show_progress(run, phase, done, calls);
         CLI_TRY(measure_status(allfold_barrier(run->data.call.comm, NULL)));
         int64_t start = clock_now();
-        CLI_TRY(measure_status(bench_call_repeat(&run->data.call, 1)));
+        CLI_TRY(make_calls(run, 1));
         *elapsed += clock_now() - start;
     }
     return agree(run, ALLFOLD_MAX, elapsed);
@@ -104,7 +153,7 @@ static exit_code time_calls(bench *run, const char *phase, int64_t calls, int64_
     int64_t start = clock_now();
     for (int64_t done = 0; done < calls; done += batch) {
         show_progress(run, phase, done, calls);
-        CLI_TRY(measure_status(bench_call_repeat(&run->data.call, MIN(batch, calls - done))));
+        CLI_TRY(make_calls(run, MIN(batch, calls - done)));
     }
     *elapsed = clock_now() - start;
     return agree(run, ALLFOLD_MAX, elapsed);
@@ -127,8 +176,8 @@ static exit_code count_wrong(bench *run, uint64_t *worst) {
     CLI_TRY(data_count_wrong(&run->data, &wrong));
     /* Said by the rank itself, since the tally travels through the library that is in doubt. */
     if (wrong > 0)
-        cli_say("rank %d got %" PRIu64 " wrong elements at %zu bytes", run->data.call.rank, wrong,
-                run->data.bytes);
+        cli_say("rank %d got %" PRIu64 " wrong elements at %zu bytes in %s", run->data.call.rank,
+                wrong, run->data.bytes, bench_collective_name(run->request->collective->id));
     int64_t total = (int64_t)wrong;
     CLI_TRY(agree(run, ALLFOLD_SUM, &total));
     *worst = MAX(*worst, MAX((uint64_t)total, wrong));
@@ -137,14 +186,15 @@ static exit_code count_wrong(bench *run, uint64_t *worst) {
 
 static exit_code checked_call(bench *run, uint64_t *wrong) {
     CLI_TRY(data_refresh(&run->data));
-    CLI_TRY(measure_status(bench_call_repeat(&run->data.call, 1)));
+    CLI_TRY(keep_in_step(run));
+    CLI_TRY(make_calls(run, 1));
     return count_wrong(run, wrong);
 }
 
 static exit_code enter(bench *run, contender *one) {
     const bench_request *request = run->request;
     int64_t estimate = 0, calls = request->iterations;
-    run->data.call.options.algorithm = one->result->asked;
+    CLI_TRY(choose(run, one->result->asked));
     CLI_TRY(checked_call(run, &one->result->wrong));
     CLI_TRY(measure_status(ask(run, &one->result->choice)));
     CLI_TRY(estimate_call(run, &estimate));
@@ -163,7 +213,8 @@ static exit_code run_round(bench *run, contender *one, int round, int rounds) {
     bool last = round == rounds - 1;
     if (calls == 0)
         return EXIT_OK;
-    run->data.call.options.algorithm = one->result->asked;
+    if (rounds > 1)
+        CLI_TRY(choose(run, one->result->asked));
     if (last)
         CLI_TRY(data_refresh(&run->data));
     CLI_TRY(time_calls(run, "warm-up", (one->warmup + rounds - 1) / rounds, one->batch, &elapsed));

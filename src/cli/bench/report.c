@@ -7,7 +7,7 @@
 #include "cli/options.h"
 
 static bool has(const bench_request *request, unsigned traits) {
-    return request->collective->traits & traits;
+    return request->collective && request->collective->traits & traits;
 }
 
 /* In units of 10^9 bytes a second. */
@@ -19,20 +19,36 @@ static double bus_bandwidth(const bench_request *request, int ranks, const bench
     return algorithm_bandwidth(result) * bench_bus_factor(request->collective, ranks);
 }
 
-void report_heading(const bench_request *request, int ranks) {
-    const char *last = has(request, MESSAGES) ? "" : "  algorithm";
-    printf("# allfold %s: %s, %d %s, %s memory", allfold_version(),
-           bench_collective_name(request->collective->id), ranks,
+static const char *name_of(const bench_request *request) {
+    return request->collective ? bench_collective_name(request->collective->id) : "all";
+}
+
+void report_title(const bench_request *request, int ranks) {
+    printf("# allfold %s: %s, %d %s%s, %s memory", allfold_version(), name_of(request), ranks,
            ranks == 1 ? "rank (start more with -n)" : "ranks",
-           buffers_memory_name((int)request->memory));
+           request->streams ? " as streams" : "", buffers_memory_name((int)request->memory));
+    if (request->buffers != BUFFERS_ALLOCATED)
+        printf(", %s", buffers_kind_name((int)request->buffers));
+    if (request->graph)
+        printf(", from a graph");
+}
+
+void report_heading(const bench_request *request, int ranks, const gpu_paths *paths) {
+    /* The library tells its choice only for host memory. */
+    bool is_known = request->memory != BENCH_CUDA || request->algorithms;
+    const char *last = is_known && !has(request, MESSAGES) ? "  algorithm" : "";
+    report_title(request, ranks);
     if (has(request, ROOTED))
         printf(", root %d", request->root);
+    if (!has(request, NO_DATA))
+        printf(", %s%s", request->in_place ? "in place" : "out of place",
+               request->apart ? ", calls apart" : "");
+    printf("\n");
+    paths_print(paths);
     if (has(request, NO_DATA)) {
-        printf("\n#%9s %12s%s\n#%9s %12s\n", "iters", "time", last, "", "(us)");
+        printf("#%9s %12s%s\n#%9s %12s\n", "iters", "time", last, "", "(us)");
         return;
     }
-    printf(", %s%s\n", request->in_place ? "in place" : "out of place",
-           request->apart ? ", calls apart" : "");
     printf("#%11s %12s %9s %6s %12s %8s %8s %7s%s\n", "size", "count", "type", "redop", "time",
            "algbw", "busbw", "#wrong", last);
     printf("#%11s %12s %9s %6s %12s %8s %8s\n", "(B)", "(elements)", "", "", "(us)", "(GB/s)",
@@ -55,10 +71,13 @@ void report_row(const bench_request *request, int ranks, const bench_result *res
     printf("\n");
 }
 
-static void add_result(json *out, const bench_request *request, int ranks,
+void report_verdict(bool is_right) {
+    printf("# %s\n", is_right ? "All results are right." : "WRONG RESULTS.");
+}
+
+void report_add_result(json *out, const bench_request *request, int ranks,
                        const bench_result *result) {
     const allfold_choice *choice = &result->choice;
-    json_open(out, NULL, '{');
     json_integer(out, "iterations", result->iterations);
     json_number(out, "time_us", result->seconds * 1e6);
     if (!has(request, NO_DATA)) {
@@ -74,28 +93,38 @@ static void add_result(json *out, const bench_request *request, int ranks,
         json_string(out, "transports", choice->transports);
         json_number(out, "model_us", choice->seconds * 1e6);
     }
-    json_close(out, '}');
 }
 
-void report_json(const bench_request *request, int ranks, const bench_result *results, int count) {
-    json out = {0};
-    json_open(&out, NULL, '{');
-    json_string(&out, "version", allfold_version());
-    json_string(&out, "collective", bench_collective_name(request->collective->id));
-    json_integer(&out, "ranks", ranks);
-    json_string(&out, "memory", buffers_memory_name((int)request->memory));
-    json_string(&out, "algorithm", request->algorithms);
-    if (has(request, ROOTED))
-        json_integer(&out, "root", request->root);
-    if (!has(request, NO_DATA)) {
-        json_string(&out, "dtype", allfold_dtype_name(request->dtype));
-        json_string(&out, "op", has(request, REDUCES) ? allfold_op_name(request->op) : NULL);
-        json_bool(&out, "in_place", request->in_place);
-        json_bool(&out, "apart", request->apart);
+void report_add_call(json *out, const bench_request *request) {
+    json_string(out, "collective", name_of(request));
+    if (request->memory == BENCH_CUDA && request->collective) {
+        json_string(out, "buffers", buffers_kind_name((int)request->buffers));
+        json_bool(out, "graph", request->graph);
     }
-    json_open(&out, "results", '[');
-    for (int i = 0; i < count; i++)
-        add_result(&out, request, ranks, &results[i]);
-    json_close(&out, ']');
-    json_close(&out, '}');
+    if (has(request, ROOTED))
+        json_integer(out, "root", request->root);
+    if (request->collective && !has(request, NO_DATA)) {
+        json_string(out, "dtype", allfold_dtype_name(request->dtype));
+        json_string(out, "op", has(request, REDUCES) ? allfold_op_name(request->op) : NULL);
+        json_bool(out, "in_place", request->in_place);
+        json_bool(out, "apart", request->apart);
+    }
+}
+
+void report_open_json(json *out, const bench_request *request, int ranks, const gpu_paths *paths) {
+    json_open(out, NULL, '{');
+    json_string(out, "version", allfold_version());
+    report_add_call(out, request);
+    json_integer(out, "ranks", ranks);
+    json_string(out, "memory", buffers_memory_name((int)request->memory));
+    json_string(out, "algorithm", request->algorithms);
+    if (request->memory == BENCH_CUDA)
+        json_bool(out, "streams", request->streams);
+    paths_add_json(paths, out);
+    json_open(out, "results", '[');
+}
+
+void report_close_json(json *out) {
+    json_close(out, ']');
+    json_close(out, '}');
 }

@@ -11,6 +11,7 @@
 
 typedef struct sweep {
     const bench_request *request;
+    const gpu_paths *paths;
     int rank, size;
     bench *run;
     char *list; /* holds the names that were typed */
@@ -61,7 +62,7 @@ static exit_code measure_size(sweep *self, size_t count) {
     CLI_TRY(measure_contest(self->run, count, names, contenders, results));
     if (self->rank == 0 && !self->request->json) {
         if (self->result_count == 0)
-            report_heading(self->request, self->size);
+            report_heading(self->request, self->size, self->paths);
         for (int i = 0; i < contenders; i++)
             report_row(self->request, self->size, &results[i]);
         fflush(stdout);
@@ -70,22 +71,31 @@ static exit_code measure_size(sweep *self, size_t count) {
     return EXIT_OK;
 }
 
+static void print_json(const sweep *self) {
+    json out = {0};
+    report_open_json(&out, self->request, self->size, self->paths);
+    for (int i = 0; i < self->result_count; i++) {
+        json_open(&out, NULL, '{');
+        report_add_result(&out, self->request, self->size, &self->results[i]);
+        json_close(&out, '}');
+    }
+    report_close_json(&out);
+}
+
 static exit_code conclude(const sweep *self) {
     bool right = true;
     for (int i = 0; i < self->result_count; i++)
         right &= self->results[i].wrong == 0;
     if (self->rank == 0 && self->request->json)
-        report_json(self->request, self->size, self->results, self->result_count);
+        print_json(self);
     else if (self->rank == 0 && !(self->request->collective->traits & NO_DATA))
-        printf("# %s\n", right ? "All results are right." : "WRONG RESULTS.");
+        report_verdict(right);
     return right ? EXIT_OK : EXIT_FAILED;
 }
 
 static exit_code measure_sizes(sweep *self, allfold_comm *comm) {
     const bench_request *request = self->request;
     size_t counts[MOST_SIZES] = {0}, most = 0;
-    if (request->root >= self->size)
-        return cli_misuse("--root is %d, but the last rank is %d", request->root, self->size - 1);
     if (request->collective->id == BENCH_PINGPONG && self->size < 2)
         return cli_misuse("a pingpong needs two ranks; start them with -n 2");
     for (int i = 0; i < request->size_count; i++) {
@@ -105,13 +115,9 @@ static exit_code measure_sizes(sweep *self, allfold_comm *comm) {
     return conclude(self);
 }
 
-exit_code sweep_all(const bench_request *request) {
-    allfold_comm *comm = NULL;
-    if (measure_status(allfold_comm_create(NULL, &comm)) != EXIT_OK)
-        return EXIT_FAILED;
-    sweep self = {request, .rank = allfold_comm_rank(comm), .size = allfold_comm_size(comm)};
+exit_code sweep_sizes(allfold_comm *comm, const bench_request *request, const gpu_paths *paths) {
+    sweep self = {request, paths, .rank = allfold_comm_rank(comm), .size = allfold_comm_size(comm)};
     exit_code code = measure_sizes(&self, comm);
-    allfold_comm_destroy(comm);
     measure_close(self.run);
     free(self.results);
     free(self.list);

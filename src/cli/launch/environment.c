@@ -71,7 +71,7 @@ exit_code environment_set_rank(int rank) {
     return set_number("ALLFOLD_RANK", "", rank);
 }
 
-static bool is_a_rank_already(void) {
+bool environment_is_of_a_rank(void) {
     static const char *const names[] = {"ALLFOLD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK",
                                         "PMIX_RANK",    "SLURM_STEP_NUM_TASKS", "LOCAL_RANK"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
@@ -82,5 +82,5 @@ static bool is_a_rank_already(void) {
 
 /* Below a launcher, each rank would draw a token of its own and refuse all others. */
 exit_code environment_prepare_for_launcher(void) {
-    return is_set("ALLFOLD_TOKEN") || is_a_rank_already() ? EXIT_OK : set_token();
+    return is_set("ALLFOLD_TOKEN") || environment_is_of_a_rank() ? EXIT_OK : set_token();
 }

@@ -13,4 +13,7 @@ exit_code environment_set_rank(int rank);
 /* Sets a token for the ranks that another launcher is about to start, unless there is one. */
 exit_code environment_prepare_for_launcher(void);
 
+/* Whether some launcher has started this process as a rank. */
+bool environment_is_of_a_rank(void);
+
 #endif
