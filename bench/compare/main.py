@@ -10,23 +10,19 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
+import gpu
 import machine
 import measure
 import peers
 import report
+import typed
 from contenders import Lineup, Variant
 from machine import CompareError, say
 from scenarios import COLLECTIVES, SCENARIOS, sizes_of
 
-LARGEST_SIZE = 4 << 30
-
-
-def _items(text: str) -> list[str]:
-    return [item.strip().lower() for item in text.split(",") if item.strip()]
-
 
 def _scenarios(text: str) -> list[str]:
-    names = _items(text.replace(" ", ","))
+    names = typed.items(text.replace(" ", ","))
     if not names or not set(names) <= set(SCENARIOS):
         raise argparse.ArgumentTypeError(f"'{text}' is not a list of {', '.join(SCENARIOS)}")
     return list(dict.fromkeys(names))
@@ -34,26 +30,12 @@ def _scenarios(text: str) -> list[str]:
 
 def _collectives(text: str) -> list[str]:
     known = {name.replace("_", ""): [name] for name in COLLECTIVES} | {"all": list(COLLECTIVES)}
-    typed = _items(re.sub("[-_]", "", text).replace(" ", ","))
-    if not typed or not set(typed) <= set(known):
+    words = typed.items(re.sub("[-_]", "", text).replace(" ", ","))
+    if not words or not set(words) <= set(known):
         raise argparse.ArgumentTypeError(
             f"'{text}' is not all or a list of {', '.join(COLLECTIVES)}"
         )
-    return list(dict.fromkeys(name for item in typed for name in known[item]))
-
-
-def _size(text: str) -> int:
-    parts = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmg])i?)?b?", text)
-    size = int(float(parts[1]) * 1024 ** " kmg".index(parts[2] or " ")) if parts else 0
-    if not 0 < size <= LARGEST_SIZE or size % 4:
-        raise argparse.ArgumentTypeError(
-            f"'{text}' is not a size such as 8, 64K or 1MiB: a multiple of 4, up to 4G"
-        )
-    return size
-
-
-def _sizes(text: str) -> list[int]:
-    return sorted({_size(item) for item in _items(text) or [text]})
+    return list(dict.fromkeys(name for item in words for name in known[item]))
 
 
 def _variant(text: str) -> Variant:
@@ -65,14 +47,8 @@ def _variant(text: str) -> Variant:
     return Variant(f"allfold, {text}", len(settings) < len(words), environment)
 
 
-def _positive(text: str) -> int:
-    if not text.strip().isdigit() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
-    return int(text)
-
-
 def _parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./dev compare", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev compare", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add(
         "--scenarios",
@@ -86,17 +62,17 @@ def _parse_options() -> argparse.Namespace:
         metavar="LIST",
         help=f"all, or of {', '.join(COLLECTIVES)} (default: all in 2 and 16, else allreduce)",
     )
-    add("--sizes", type=_sizes, metavar="LIST", help="of the larger buffer, such as 8,64K,1M")
-    add("--rounds", type=_positive, default=11, metavar="N", help="turns a size (default: 11)")
+    add("--sizes", type=typed.sizes, metavar="LIST", help="of the larger buffer, such as 8,64K,1M")
+    add("--rounds", type=typed.positive, default=11, metavar="N", help="turns a size (default: 11)")
     add(
         "--turn-ms",
-        type=_positive,
+        type=typed.positive,
         metavar="N",
         help="a turn's length (default: 20, or 5 with several collectives)",
     )
     add(
         "--budget",
-        type=_positive,
+        type=typed.positive,
         metavar="SECONDS",
         help="fewer rounds, but 3 at least, if a scenario would take longer",
     )
@@ -116,6 +92,7 @@ def _parse_options() -> argparse.Namespace:
         default="auto",
         help="conda-forge's MPI libraries, or the mpicc in PATH (default: the first that works)",
     )
+    add("--gpu", action="store_true", help="against NCCL and Gloo instead; see --gpu --help")
     add("--json", action="store_true", help="report as JSON, with every round's time")
     add("--build", type=Path, required=True, help=argparse.SUPPRESS)
     add("--cache", type=Path, required=True, help=argparse.SUPPRESS)
@@ -174,8 +151,10 @@ def _compare(options: argparse.Namespace, folder: Path) -> bool:
 
 
 def main() -> int:
-    options = _parse_options()
     try:
+        if "--gpu" in sys.argv:
+            return 0 if gpu.compare() else 1
+        options = _parse_options()
         with tempfile.TemporaryDirectory(prefix="compare-", dir=options.build.resolve()) as folder:
             return 0 if _compare(options, Path(folder)) else 1
     except (CompareError, OSError) as error:

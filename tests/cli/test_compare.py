@@ -1,5 +1,6 @@
 """./dev compare: its arithmetic, and a run without peers."""
 
+import importlib.util
 import json
 import os
 import sys
@@ -8,6 +9,7 @@ import harness
 
 COMPARE = harness.SOURCE / "bench/compare"
 sys.path.insert(0, str(COMPARE))
+import gpu  # noqa: E402
 import report  # noqa: E402
 from contenders import Contender  # noqa: E402
 from measure import Figures  # noqa: E402
@@ -87,6 +89,34 @@ class Runs(harness.Case):
         for row in spoilt[:2]:
             self.assertIn("gave 1 wrong elements at 65536 bytes", row["error"])
         self.assertEqual(len(spoilt[2]["time_us"]), 2)
+
+
+class Gpu(harness.Case):
+    """--memory host takes the same course as a GPU would."""
+
+    def compare(self, **keywords):
+        if harness.SANITIZE:
+            self.skipTest("it needs a build without sanitizers")
+        words = ["--gpu", "--build", harness.BUILD, "--memory", "host", "--ranks", "2", "--json"]
+        words += ["--sizes", "64K", "--rounds", "2"]
+        done = self.execute(sys.executable, "-B", COMPARE / "main.py", *words, **keywords)
+        return json.loads(done.stdout)["contenders"]
+
+    def test_a_ratio_is_taken_within_each_round(self):
+        ours, theirs = [[1, 1], [1, 1], [5, 1]], [[2, 3], [10, 4], [10, 9]]
+        self.assertEqual(gpu.ratios(ours, theirs), [2, 4])
+
+    def test_a_peer_that_fails_leaves_the_others_measured(self):
+        folder = self.folder()
+        (folder / "torch.py").write_text("raise ImportError('broken on purpose')")
+        ours, peer = self.compare(env={"PYTHONPATH": str(folder)}, status=1)
+        self.assertEqual((len(ours["seconds"]), ours["error"]), (2, None))
+        self.assertIn("broken on purpose", peer["error"])
+
+    def test_gloo_takes_its_turns(self):
+        if not importlib.util.find_spec("torch"):
+            self.skipTest("it needs PyTorch")
+        self.assertEqual([len(entry["seconds"]) for entry in self.compare()], [2, 2])
 
 
 if __name__ == "__main__":
