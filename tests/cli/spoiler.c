@@ -1,5 +1,5 @@
 /* Stands in front of the library, and flips a bit in the last element of one rank's long results.
- */
+ * On a stream, it leaves out every rank's last element instead. */
 #include <dlfcn.h>
 #include <string.h>
 
@@ -10,6 +10,8 @@ allfold_status allfold_allreduce(allfold_comm *comm, const void *send, void *rec
     __typeof__(allfold_allreduce) *real;
     void *address = dlsym(RTLD_NEXT, "allfold_allreduce");
     memcpy(&real, &address, sizeof real);
+    if (call && call->on_stream)
+        return real(comm, send, recv, count - (count > 1000), dtype, op, call);
     allfold_status status = real(comm, send, recv, count, dtype, op, call);
     if (count > 1000 && allfold_comm_rank(comm) == 1)
         ((unsigned char *)recv)[(count - 1) * allfold_dtype_size(dtype)] ^= 1;

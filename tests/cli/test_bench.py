@@ -1,8 +1,5 @@
 """allfold bench: what it reports, and that its check can be trusted."""
 
-import ctypes.util
-import os
-
 import harness
 
 QUICK = ["--iters", "2"]
@@ -13,10 +10,6 @@ WHOLE = ["broadcast", "reduce", "scan", "exscan"]
 BLOCKS = ["allgather", "reduce_scatter", "alltoall", "gather", "scatter"]
 MESSAGES = ["sendrecv", "pingpong"]
 ROOTED = ["broadcast", "reduce", "gather", "scatter"]
-
-
-def has_gpu():
-    return bool(ctypes.util.find_library("cuda")) and os.path.exists("/dev/nvidiactl")
 
 
 class Bench(harness.Case):
@@ -87,6 +80,9 @@ class Bench(harness.Case):
             (["broadcast", "--root", "1"], "the last rank is 0"),
             (["pingpong"], "two ranks"),
             (["sendrecv", "--in-place"], "two buffers"),
+            (["all", "--algo", "ring"], "one collective"),
+            (["--graph"], "needs --memory cuda"),
+            (["--memory", "cuda", "--buffers", "pinned"], "registered or unregistered"),
             (["--algo", " , "], "names no algorithm"),
         ]:
             self.assertIn(cause, self.allfold("bench", *words, status=2).stderr)
@@ -145,13 +141,16 @@ class Bench(harness.Case):
         job = self.start("bench", "-n", "2", "--sizes", "64K", "--iters", "2000000000", "-w", "0")
         self.assertRegex(job.stderr.readline(), r"65536 bytes\): \d+ of 2000000000 timed calls")
 
-    def test_cuda_memory_works_or_is_refused_clearly(self):
-        if has_gpu():
-            self.assert_right(2, "--memory", "cuda", sizes="8,4M")
-            self.assert_right(3, "--memory", "cuda", "--in-place", "--dtype", "bf16")
-        else:
-            done = self.allfold("bench", "-n", "2", "--memory", "cuda", status=1)
-            self.assertRegex(done.stderr, "CUDA driver")
+    def test_all_runs_every_collective_and_finds_a_wrong_bit(self):
+        words = ["bench", "ALL", "-n", "2", "--sizes", "8,64K", "--root", "1", *QUICK]
+        rows = self.allfold_json(*words, env=harness.spoiled(), status=1)["results"]
+        names = ["allreduce", *WHOLE, *BLOCKS, *(name + "v" for name in BLOCKS), *MESSAGES]
+        self.assertCountEqual([row["collective"] for row in rows], ["barrier", *names, *names])
+        self.assertEqual(
+            [(row["collective"], row["bytes"]) for row in rows if row.get("wrong")],
+            [("allreduce", 65536), ("gather", 65536)],
+        )
+        self.assertIn("All results are right", self.allfold(*words, "--in-place").stdout)
 
 
 if __name__ == "__main__":
