@@ -279,9 +279,9 @@ TEST(a_count_may_pass_two_to_the_31) {
 
 static void bad_arguments(allfold_comm *comm, int rank, int size) {
     const allfold_status bad = ALLFOLD_ERR_ARGUMENT;
-    allfold_call on_stream = ALLFOLD_CALL_INIT, on_gpu = on_stream, named = on_stream;
+    allfold_call on_stream = ALLFOLD_CALL_INIT, named = on_stream;
     on_stream.on_stream = 1;
-    on_gpu.memory = ALLFOLD_CUDA;
+    on_stream.memory = ALLFOLD_HOST;
     named.algorithm = "ring";
     int x = 0;
     if (rank == 0) {
@@ -295,8 +295,6 @@ static void bad_arguments(allfold_comm *comm, int rank, int size) {
         CHECK_REFUSED(allfold_send(comm, &x, 1, ALLFOLD_I32, 1, 0, &named), bad, "algorithm");
         CHECK_REFUSED(allfold_send(comm, &x, 1, ALLFOLD_I32, 1, 0, &on_stream),
                       ALLFOLD_ERR_UNSUPPORTED, "stream");
-        CHECK_REFUSED(allfold_recv(comm, &x, 1, ALLFOLD_I32, 1, 0, &on_gpu),
-                      ALLFOLD_ERR_UNSUPPORTED, "host memory");
     }
     (rank == 0 ? send_checked : recv_checked)(comm, 7, !rank, 0);
     check_sum(comm);

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "comm/agenda.h"
 #include "comm/options.h"
 
 enum { MOST_KEPT = 16 };
@@ -17,6 +18,7 @@ typedef struct group {
     bool has_failure; /* of a call that was refused */
     bool has_lost_it; /* since memory ran out */
     request_chain calls;
+    agenda deferred; /* calls of the chain, and others that have requests of their own */
     /* Small receives that precede all of the chain. The end does them as if they were blocking
      * calls, which takes no request and no lock. */
     int kept_count;
@@ -73,9 +75,9 @@ allfold_status group_note(allfold_status status) {
     return note(&current, failure_raise(&refusal));
 }
 
-allfold_status group_add(allfold_comm *comm, const task *work, void *stream) {
+allfold_status group_add(allfold_comm *comm, const task *work) {
     start_kept(&current, 0);
-    return chain_add(&current.calls, comm, work, stream);
+    return chain_add(&current.calls, comm, work);
 }
 
 /* A send that has succeeded leaves nothing to remember. */
@@ -94,11 +96,60 @@ allfold_status group_add_message(allfold_comm *comm, const message *work) {
     return note(self, chain_add_message(&self->calls, comm, work));
 }
 
+int group_count_deferred(const allfold_comm *comm) {
+    return group_is_open() ? agenda_count_collectives(&current.deferred, comm) : 0;
+}
+
+allfold_status group_check_message(const allfold_comm *comm) {
+    return agenda_check_message(&current.deferred, comm);
+}
+
+static allfold_status follow_up(group *self, allfold_request *added, const allfold_call *call) {
+    allfold_request **place = call ? call->request : NULL;
+    if (self->depth == 0) {
+        agenda_queue(&self->deferred);
+        return request_hand_out(added, place);
+    }
+    start_kept(self, 0);
+    if (place)
+        *place = added;
+    else
+        chain_append(&self->calls, added);
+    return ALLFOLD_OK;
+}
+
+/* An agenda that got no call may still have a party. */
+static allfold_status give_up(group *self, allfold_status status) {
+    if (self->deferred.count == 0)
+        agenda_queue(&self->deferred);
+    return status;
+}
+
+allfold_status group_defer(allfold_comm *comm, const task *work, const allfold_call *call) {
+    group *self = find_current();
+    allfold_request *added = NULL;
+    allfold_status status = agenda_add(&self->deferred, comm, work, call, &added);
+    return status == ALLFOLD_OK ? follow_up(self, added, call) : give_up(self, status);
+}
+
+allfold_status group_defer_message(allfold_comm *comm, const message *work,
+                                   const allfold_call *call) {
+    group *self = find_current();
+    allfold_request *added = NULL;
+    allfold_status status = agenda_add_message(&self->deferred, comm, work, call, &added);
+    return status == ALLFOLD_OK ? follow_up(self, added, call) : give_up(self, status);
+}
+
+/* Queueing may wait for other ranks, and they for the calls on host memory. */
+static void hand_over(group *self) {
+    start_kept(self, 0);
+    chain_hand_over(&self->calls);
+    agenda_queue(&self->deferred);
+}
+
 void group_hand_over(void) {
-    if (!group_is_open())
-        return;
-    start_kept(&current, 0);
-    chain_hand_over(&current.calls);
+    if (group_is_open())
+        hand_over(&current);
 }
 
 allfold_status allfold_group_start(void) {
@@ -146,6 +197,8 @@ allfold_status allfold_group_end(const allfold_call *call) {
     if (--self->depth > 0)
         return status;
     allfold_request **request = status == ALLFOLD_OK && call ? call->request : NULL;
+    if (UNLIKELY(self->deferred.count > 0))
+        hand_over(self);
     int done = 0;
     while (done < self->kept_count &&
            engine_sprint(self->kept[done].comm->engine, &self->kept[done].work, !request))

@@ -1,17 +1,21 @@
-/* Send and receive: checks their arguments, and hands them to the engine. */
+/* Send and receive: checks their arguments, and hands them to an executor. */
 #include "comm/group.h"
 #include "comm/options.h"
 #include "cuda/pointer.h"
 
-static inline allfold_status check_memory(const allfold_comm *comm, const allfold_call *call,
-                                          const message *work) {
-    allfold_memory kind = call && call->memory ? call->memory : comm->memory;
-    if (kind == ALLFOLD_MEMORY_AUTO && work->bytes > 0)
-        TRY(pointer_kind(work->buffer, work->buffer, &kind));
-    if (UNLIKELY((call && call->on_stream) || (kind == ALLFOLD_CUDA && work->bytes > 0)))
-        return error_set(ALLFOLD_ERR_UNSUPPORTED,
-                         "messages take host memory, and cannot be queued on a stream");
-    return ALLFOLD_OK;
+/* An empty message is on CUDA memory if anything says so, since its other half will be. */
+static inline allfold_status find_memory(const allfold_comm *comm, const allfold_call *call,
+                                         const message *work, allfold_memory *kind) {
+    *kind = call && call->memory ? call->memory : comm->memory;
+    if (UNLIKELY(call && call->on_stream)) {
+        if (*kind == ALLFOLD_HOST && work->bytes > 0)
+            return error_set(ALLFOLD_ERR_UNSUPPORTED,
+                             "a call on a stream takes CUDA memory; for host memory use a request");
+        *kind = ALLFOLD_CUDA;
+    }
+    return *kind == ALLFOLD_MEMORY_AUTO && work->buffer
+               ? pointer_kind(work->buffer, work->buffer, kind)
+               : ALLFOLD_OK;
 }
 
 static allfold_status check_options(const allfold_call *call, message *work) {
@@ -23,7 +27,7 @@ static allfold_status check_options(const allfold_call *call, message *work) {
 }
 
 static inline allfold_status check(const allfold_comm *comm, allfold_dtype dtype, int tag,
-                                   const allfold_call *call, message *work) {
+                                   const allfold_call *call, message *work, allfold_memory *kind) {
     size_t element = allfold_dtype_size(dtype), count = work->label.count;
     if (call)
         TRY(check_options(call, work));
@@ -39,7 +43,7 @@ static inline allfold_status check(const allfold_comm *comm, allfold_dtype dtype
                          work->peer, comm->size - 1);
     if (UNLIKELY(tag < 0))
         return error_set(ALLFOLD_ERR_ARGUMENT, "the tag, %d, is negative", tag);
-    return check_memory(comm, call, work);
+    return find_memory(comm, call, work, kind);
 }
 
 static allfold_status refuse(const allfold_comm *comm, const message *work, allfold_status status) {
@@ -57,6 +61,16 @@ static allfold_status explain(const allfold_comm *comm, const message *work) {
                             work->receives ? "send" : "recv", work->label.digest));
 }
 
+__attribute__((noinline)) static allfold_status issue_on_gpu(allfold_comm *comm, const message *work, const allfold_call *call) {
+    bool is_awaited = !call || !call->on_stream || call->request;
+    allfold_status status =
+        gpu_check_message(comm->gpu, work, call ? options_stream(call) : NULL, is_awaited);
+    if (status == ALLFOLD_OK)
+        status = group_check_message(comm);
+    return status == ALLFOLD_OK ? group_note(group_defer_message(comm, work, call))
+                                : refuse(comm, work, status);
+}
+
 ALWAYS_INLINE allfold_status issue(allfold_comm *comm, void *buffer, size_t count,
                                    allfold_dtype dtype, int peer, int tag, const allfold_call *call,
                                    bool receives) {
@@ -68,9 +82,12 @@ ALWAYS_INLINE allfold_status issue(allfold_comm *comm, void *buffer, size_t coun
                     .timeout = comm->timeout,
                     .peer = peer,
                     .receives = receives};
-    status = check(comm, dtype, tag, call, &work);
+    allfold_memory kind = ALLFOLD_HOST;
+    status = check(comm, dtype, tag, call, &work, &kind);
     if (UNLIKELY(status != ALLFOLD_OK))
         return refuse(comm, &work, status);
+    if (UNLIKELY(kind == ALLFOLD_CUDA))
+        return issue_on_gpu(comm, &work, call);
     if (call && call->request) {
         group_start_kept();
         return group_note(request_start_message(comm, &work, call->request));

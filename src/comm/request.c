@@ -3,74 +3,84 @@
 
 #include <stdlib.h>
 
+#include "comm/group.h"
+#include "comm/request_state.h"
+
 /* A thread drives so many engines itself, and leaves the rest to the progress thread. */
 enum { MOST_ATTENDED = 64 };
-
-typedef enum request_kind { OF_TASK, OF_GPU, OF_MESSAGE, OF_OUTCOME } request_kind;
-
-struct allfold_request {
-    allfold_comm *comm; /* NULL for an outcome */
-    allfold_request *next;
-    request_kind kind;
-    void *tables;
-    uint32_t turn;
-    union {
-        queued_task queued;
-        message message;
-        failure outcome;
-    };
-};
 
 /* ---- Starting ---- */
 
 static allfold_request *make(allfold_comm *comm, request_kind kind) {
     allfold_request *self = malloc(sizeof *self);
-    if (self) {
-        self->comm = comm;
-        self->next = NULL;
-        self->kind = kind;
-        self->tables = NULL;
-    }
+    if (!self)
+        return NULL;
+    self->comm = comm;
+    self->next = NULL;
+    self->kind = kind;
+    self->tables = NULL;
+    atomic_init(&self->is_deferred, false);
+    if (comm)
+        comm->references++;
     return self;
 }
 
-static void append(request_chain *self, allfold_request *added) {
-    if (added->comm)
-        added->comm->references++;
+static void discard(allfold_request *self) {
+    if (self->comm)
+        comm_release(self->comm);
+    free(self->tables);
+    free(self);
+}
+
+/* The communicator has failed, with this status or an earlier one. */
+static allfold_status fail(allfold_comm *comm) {
+    allfold_status status = watch_fail(comm->watch, error_no_memory());
+    return status != ALLFOLD_OK ? status : ALLFOLD_ERR_NO_MEMORY;
+}
+
+allfold_status request_make_task(allfold_comm *comm, const task *work, allfold_request **made) {
+    allfold_request *self = make(comm, OF_TASK);
+    if (!self)
+        return fail(comm);
+    self->queued = (queued_task){.task = *work};
+    if (task_keep_tables(&self->queued.task, comm->size, &self->tables) != ALLFOLD_OK) {
+        allfold_status status = fail(comm);
+        discard(self);
+        return status;
+    }
+    *made = self;
+    return ALLFOLD_OK;
+}
+
+allfold_status request_make_message(allfold_comm *comm, const message *work,
+                                    allfold_request **made) {
+    TRY(watch_status(comm->watch));
+    allfold_request *self = make(comm, OF_MESSAGE);
+    if (!self)
+        return fail(comm);
+    self->message = *work;
+    *made = self;
+    return ALLFOLD_OK;
+}
+
+void chain_append(request_chain *self, allfold_request *added) {
     *(self->first ? &self->last->next : &self->first) = added;
     self->last = added;
 }
 
-allfold_status chain_add(request_chain *self, allfold_comm *comm, const task *work, void *stream) {
-    (void)stream;
-    allfold_request *added = make(comm, work->on_gpu ? OF_GPU : OF_TASK);
-    if (!added)
-        return watch_fail(comm->watch, error_no_memory());
-    added->queued = (queued_task){.task = *work};
-    allfold_status status = task_keep_tables(&added->queued.task, comm->size, &added->tables);
-    if (status != ALLFOLD_OK)
-        status = watch_fail(comm->watch, status);
-    else if (added->kind == OF_GPU)
-        status = gpu_enqueue(comm->gpu, work, gpu_checked(comm->gpu), &added->turn);
-    else
-        engine_queue(comm->engine, &added->queued);
-    if (status == ALLFOLD_OK) {
-        append(self, added);
-    } else {
-        free(added->tables);
-        free(added);
-    }
-    return status;
+allfold_status chain_add(request_chain *self, allfold_comm *comm, const task *work) {
+    allfold_request *added = NULL;
+    TRY(request_make_task(comm, work, &added));
+    engine_queue(comm->engine, &added->queued);
+    chain_append(self, added);
+    return ALLFOLD_OK;
 }
 
 allfold_status chain_add_message(request_chain *self, allfold_comm *comm, const message *work) {
-    TRY(watch_status(comm->watch));
-    allfold_request *added = make(comm, OF_MESSAGE);
-    if (!added)
-        return watch_fail(comm->watch, error_no_memory());
-    added->message = *work;
+    allfold_request *added = NULL;
+    TRY(request_make_message(comm, work, &added));
     engine_post(comm->engine, &added->message);
-    append(self, added);
+    chain_append(self, added);
     return ALLFOLD_OK;
 }
 
@@ -79,14 +89,13 @@ bool chain_add_outcome(request_chain *self, allfold_status status) {
     if (!added)
         return false;
     failure_keep(&added->outcome, status);
-    append(self, added);
+    chain_append(self, added);
     return true;
 }
 
-allfold_status request_start(allfold_comm *comm, const task *work, void *stream,
-                             allfold_request **made) {
+allfold_status request_start(allfold_comm *comm, const task *work, allfold_request **made) {
     request_chain one = {0};
-    TRY(chain_add(&one, comm, work, stream));
+    TRY(chain_add(&one, comm, work));
     engine_hand_over(comm->engine);
     *made = one.first;
     return ALLFOLD_OK;
@@ -243,10 +252,7 @@ static allfold_status finish(allfold_request *first) {
         if (status != ALLFOLD_OK && cause.status == ALLFOLD_OK)
             failure_keep(&cause, status);
         next = each->next;
-        if (each->comm)
-            comm_release(each->comm);
-        free(each->tables);
-        free(each);
+        discard(each);
     }
     return tell(&cause);
 }
@@ -259,8 +265,20 @@ allfold_status chain_wait(const request_chain *self) {
     return finish(self->first);
 }
 
+allfold_status request_hand_out(allfold_request *self, allfold_request **place) {
+    if (!place || (self->kind == OF_OUTCOME && self->outcome.status != ALLFOLD_OK))
+        return finish(self);
+    *place = self;
+    return ALLFOLD_OK;
+}
+
+/* A request that a group has deferred is never the first of a chain. */
 allfold_status allfold_request_wait(allfold_request *request) {
     TRY(check(request));
+    if (request->is_deferred)
+        group_hand_over();
+    while (request->is_deferred)
+        clock_sleep(100 * MICROSECOND);
     if (request->next)
         attend(request);
     return finish(request);
@@ -271,7 +289,7 @@ allfold_status allfold_request_test(allfold_request *request, int *done) {
     if (!done)
         return error_set(ALLFOLD_ERR_ARGUMENT, "allfold_request_test: done is NULL");
     allfold_request *open = request;
-    while (open && has_ended(open))
+    while (open && !open->is_deferred && has_ended(open))
         open = open->next;
     *done = !open;
     return *done ? finish(request) : ALLFOLD_OK;

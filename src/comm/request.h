@@ -4,11 +4,13 @@
 
 #include "comm/comm.h"
 
-/* Queues a call that has its number: on `stream` if its memory is CUDA, else on the engine. */
-allfold_status request_start(allfold_comm *comm, const task *work, void *stream,
-                             allfold_request **made);
+/* Queue a call on host memory on the engine. A collective has its number. */
+allfold_status request_start(allfold_comm *comm, const task *work, allfold_request **made);
 allfold_status request_start_message(allfold_comm *comm, const message *work,
                                      allfold_request **made);
+
+/* Gives a request to the caller, unless it has failed already. With no `place` it waits. */
+allfold_status request_hand_out(allfold_request *self, allfold_request **place);
 
 /* Requests that are waited for as one, in the order of their calls. Start from {0}. */
 typedef struct request_chain {
@@ -16,8 +18,10 @@ typedef struct request_chain {
     allfold_request *handed; /* the last that was handed over */
 } request_chain;
 
+void chain_append(request_chain *self, allfold_request *added);
+
 /* These leave the work to whoever waits for the chain, or hands it over. */
-allfold_status chain_add(request_chain *self, allfold_comm *comm, const task *work, void *stream);
+allfold_status chain_add(request_chain *self, allfold_comm *comm, const task *work);
 allfold_status chain_add_message(request_chain *self, allfold_comm *comm, const message *work);
 
 /* Adds a request that has ended with `status` and the last error. False if memory has run out. */
