@@ -218,7 +218,8 @@ static void queue_batch(const message_batch *work, allfold_request **calls) {
 }
 
 static void follow(const schedule *plan) {
-    messages_meet(plan->batches, plan->batch_count);
+    if (plan->batch_count > 0)
+        messages_meet(plan->batches, plan->batch_count);
     const message_batch *next = plan->batches;
     for (size_t i = 0; i < plan->count;) {
         if (plan->calls[i]->deferred.is_message) {
