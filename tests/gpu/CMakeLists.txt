@@ -3,7 +3,7 @@ file(GLOB programs CONFIGURE_DEPENDS test_*.c)
 file(GLOB support CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM support ${programs})
 add_library(test_gpu_support STATIC ${support})
-target_link_libraries(test_gpu_support PUBLIC test_support allfold_internal)
+target_link_libraries(test_gpu_support PUBLIC test_scenes)
 
 add_custom_target(gpu_programs)
 foreach(program IN LISTS programs)

@@ -18,6 +18,7 @@ static struct {
     void (*body)(void);
 } tests[MOST_TESTS];
 static int test_count;
+_Thread_local char test_note[128];
 
 void test_register(const char *name, void (*body)(void)) {
     CHECK(test_count < MOST_TESTS);
@@ -32,8 +33,8 @@ void test_fail(const char *file, int line, const char *format, ...) {
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     const char *rank = getenv("ALLFOLD_RANK");
-    printf("%s:%d: %s%s%s%s\n", file, line, rank ? "[" : "", rank ? rank : "", rank ? "] " : "",
-           message);
+    printf("%s:%d: %s%s%s%s%s\n", file, line, rank ? "[" : "", rank ? rank : "", rank ? "] " : "",
+           test_note, message);
     _exit(1);
 }
 

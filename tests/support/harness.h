@@ -21,6 +21,9 @@ _Noreturn void test_fail(const char *file, int line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 _Noreturn void test_skip(const char *reason);
 
+/* What the calling thread is doing, which a failure then tells. */
+extern _Thread_local char test_note[128];
+
 /* A seeded generator: the same state gives the same numbers. */
 uint64_t test_random(uint64_t *state);
 
