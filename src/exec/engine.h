@@ -27,6 +27,20 @@ typedef struct queued_task {
     struct queued_task *next;
 } queued_task;
 
+/* Messages that start together once they are ready, and after those that were queued before them
+ * have ended. The hooks are as a task's, but not optional. */
+typedef struct queued_mail {
+    message *list;
+    int count;
+    bool (*ready)(struct queued_mail *self);
+    void (*finish)(struct queued_mail *self, allfold_status status);
+    atomic_bool ended;
+    /* The rest is the engine's, and starts as zeros. */
+    bool is_posted;
+    int done; /* so many of the first messages have ended */
+    struct queued_mail *next;
+} queued_mail;
+
 /* `choices` and `log` outlive the engine. */
 allfold_status engine_create(job *membership, int rank, const selector *choices, const logger *log,
                              engine **made);
@@ -41,6 +55,7 @@ allfold_status engine_run(engine *self, const task *work);
 /* Queues a task, which the progress thread then advances. Every queued task ends, with the
  * communicator's failure if need be. */
 allfold_status engine_submit(engine *self, queued_task *queued);
+allfold_status engine_submit_mail(engine *self, queued_mail *queued);
 
 /* Sends or receives on the calling thread, and sets no error text. A failure is the communicator's,
  * or ARGUMENT for a call that would wait for a later one of this rank. */
@@ -57,6 +72,12 @@ bool engine_sprint(engine *self, const message *work, bool spins);
  * work always ends, with the communicator's failure if need be. */
 void engine_queue(engine *self, queued_task *queued);
 void engine_post(engine *self, message *work);
+
+/* Like engine_post, for a stand-in of a message on CUDA memory. It moves no data, and ends with
+ * `label.memory` telling how the pair's messages on such memory travel, for ever: ALLFOLD_HOST, as
+ * ordinary ones, if the match of the first was on host memory, or ALLFOLD_CUDA if both ends asked.
+ */
+void engine_enquire(engine *self, message *asking);
 
 /* Has the progress thread advance whatever is pending. */
 void engine_hand_over(engine *self);

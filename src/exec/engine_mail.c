@@ -42,7 +42,7 @@ static void publish_load(engine *self) {
         self->is_owing = !self->is_owing;
         debtors += self->is_owing ? 1 : -1;
     }
-    mail_load now = mail_get_load(&self->mail);
+    mail_load now = self->first_mail ? MAIL_OPEN : mail_get_load(&self->mail);
     if (now != atomic_load_explicit(&self->load, memory_order_relaxed))
         atomic_store_explicit(&self->load, now, memory_order_release);
 }
@@ -60,6 +60,46 @@ static bool has_lost_hope(engine *self, bool moved) {
     return now - self->mail_stalled_since > WATCH_GRACE;
 }
 
+static void end_at_once(message *work, allfold_status status) {
+    work->status = status;
+    atomic_store_explicit(&work->ended, true, memory_order_release);
+}
+
+/* Returns false if they are not ready. */
+static bool post_queued(engine *self, queued_mail *queued) {
+    if (!engine_has_failed(self) && !queued->ready(queued))
+        return false;
+    for (message *each = queued->list; each < queued->list + queued->count; each++) {
+        if (engine_has_failed(self)) {
+            end_at_once(each, engine_await_verdict(self));
+            continue;
+        }
+        allfold_status status = mail_post(&self->mail, each);
+        if (status != ALLFOLD_OK)
+            give_up(self, status);
+    }
+    self->held_since = 0;
+    queued->is_posted = true;
+    return true;
+}
+
+/* Returns whether it moved. */
+static bool drive_queued(engine *self, queued_mail *first) {
+    if (!first->is_posted)
+        return post_queued(self, first);
+    while (first->done < first->count && first->list[first->done].ended)
+        first->done++;
+    if (first->done < first->count)
+        return false;
+    allfold_status status = ALLFOLD_OK;
+    for (int i = 0; i < first->count && status == ALLFOLD_OK; i++)
+        status = first->list[i].status;
+    self->first_mail = first->next;
+    first->finish(first, status);
+    first->ended = true;
+    return true;
+}
+
 progress_state engine_drive_mail(engine *self) {
     bool moved = false;
     if (UNLIKELY(exiting) && self->is_owing)
@@ -69,6 +109,8 @@ progress_state engine_drive_mail(engine *self) {
         give_up(self, status);
         moved = true;
     }
+    if (UNLIKELY(self->first_mail))
+        moved |= drive_queued(self, self->first_mail);
     publish_load(self);
     return moved ? PROGRESS_MOVED : PROGRESS_BLOCKED;
 }
@@ -102,11 +144,6 @@ static bool claim(engine *self) {
     return true;
 }
 
-static void end_at_once(message *work, allfold_status status) {
-    work->status = status;
-    atomic_store_explicit(&work->ended, true, memory_order_release);
-}
-
 /* Only the thread that waits could make the other half of a blocking call to itself. */
 static void post(engine *self, message *work, bool blocks) {
     if (self->links.tcp)
@@ -133,6 +170,23 @@ void engine_post(engine *self, message *work) {
         end_at_once(work, ALLFOLD_OK);
     else
         post(self, work, false);
+}
+
+void engine_enquire(engine *self, message *asking) {
+    mail_mark_enquiry(asking);
+    post(self, asking, false);
+}
+
+allfold_status engine_submit_mail(engine *self, queued_mail *queued) {
+    TRY(engine_enrol(self));
+    bool is_locked = claim(self);
+    *(self->first_mail ? &self->last_mail->next : &self->first_mail) = queued;
+    self->last_mail = queued;
+    publish_load(self);
+    if (is_locked)
+        pthread_mutex_unlock(&self->drive_lock);
+    progress_kick();
+    return ALLFOLD_OK;
 }
 
 allfold_status engine_run_message(engine *self, message *work) {

@@ -44,6 +44,7 @@ struct engine {
     atomic_bool enrolled;
 
     mail mail;
+    queued_mail *first_mail, *last_mail;
     bool is_owing;              /* and so holds up exit */
     int64_t mail_stalled_since; /* after a failure */
 };
@@ -78,6 +79,9 @@ static inline void engine_rouse(engine *self) {
     if (self->dozing)
         transports_wake(&self->links);
 }
+
+/* Makes the engine a client of the progress thread, or fails the communicator. */
+allfold_status engine_enrol(engine *self);
 
 /* Waits until the engine is idle. */
 void engine_settle(engine *self);

@@ -75,7 +75,8 @@ int engine_prepare_sleep(engine *self, struct pollfd *descriptors, int64_t *long
     int count = self->started || has_mail
                     ? transports_prepare_sleep(&self->links, descriptors, longest)
                     : 0;
-    if (!self->started && self->pending > 0) {
+    if ((!self->started && self->pending > 0) ||
+        (has_mail && self->first_mail && !self->first_mail->is_posted)) {
         int64_t pause = pause_for_held(self);
         *longest = MIN(*longest, pause);
     }
@@ -101,7 +102,7 @@ static int prepare_client(progress_client *client, struct pollfd *descriptors, i
 }
 
 /* Without the thread the communicator fails, and whoever waits ends what is pending. */
-static allfold_status enrol_once(engine *self) {
+allfold_status engine_enrol(engine *self) {
     if (self->enrolled || atomic_exchange(&self->enrolled, true))
         return ALLFOLD_OK;
     self->client = (progress_client){.advance = advance_client,
@@ -113,7 +114,7 @@ static allfold_status enrol_once(engine *self) {
 }
 
 void engine_hand_over(engine *self) {
-    if (engine_is_idle(self) || enrol_once(self) != ALLFOLD_OK)
+    if (engine_is_idle(self) || engine_enrol(self) != ALLFOLD_OK)
         return;
     if (self->pending > 0)
         progress_kick();
@@ -133,7 +134,7 @@ void engine_queue(engine *self, queued_task *queued) {
 }
 
 allfold_status engine_submit(engine *self, queued_task *queued) {
-    TRY(enrol_once(self));
+    TRY(engine_enrol(self));
     engine_queue(self, queued);
     progress_kick();
     return ALLFOLD_OK;

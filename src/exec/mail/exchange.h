@@ -11,12 +11,14 @@
 #include "memory/mapping.h"
 
 /* What a link carries, in the `op` of its signature. The `digest` is the tag, and the `sequence`
- * numbers announcements. The first two travel on the link of envelopes, in the order of the sends;
+ * numbers announcements. The first four travel on the link of envelopes, in the order of the sends;
  * the rest on the link of bulk, and a reader can always take them at once. After a bundle, the
- * first two follow it on the link of bulk. */
+ * first four follow it on the link of bulk. */
 typedef enum note {
     NOTE_EAGER,    /* a whole message */
     NOTE_ANNOUNCE, /* the message's place in its sender's heap */
+    NOTE_ASK,      /* the sender has this message on CUDA memory: see enquiry.c */
+    NOTE_VOTE,     /* in `root`, a kind of memory */
     NOTE_BUNDLE,   /* `count` bytes of envelopes, each a signature and its contents */
     NOTE_CLEAR,    /* the receive has started, and wants pieces */
     NOTE_PIECE,
@@ -35,7 +37,9 @@ typedef enum stage {
     STAGE_POSTED,  /* receives that have no send */
     STAGE_REPLYING,
     STAGE_RECEIVING,
-    STAGE_PULLING, /* receives that read the sender's buffer */
+    STAGE_PULLING,   /* receives that read the sender's buffer */
+    STAGE_ENQUIRING, /* enquiries that wait for the votes */
+    STAGE_ASKED,     /* the peer's, until this rank votes */
     STAGES
 } stage;
 
@@ -48,6 +52,7 @@ struct exchange {
     uint64_t spent, credited; /* costs of eager messages that were sent */
     uint64_t consumed, told;  /* and of those that were received */
     uint32_t announcements;
+    allfold_memory vote, peer_vote; /* AUTO until they are cast */
     message_queue queues[STAGES];
     int open;
     bool is_active;
@@ -168,6 +173,12 @@ void receive_expect_piece(exchange *self);
 allfold_status receive_piece(exchange *self, const signature *label, const void *data);
 allfold_status receive_pull(exchange *self);
 void receive_reply(exchange *self);
+
+/* ---- enquiry.c ---- */
+
+allfold_status enquiry_post(exchange *self, message *asking);
+allfold_status enquiry_hear(exchange *self, const signature *label);
+allfold_status enquiry_advance(exchange *self);
 
 /* ---- patrol.c ---- */
 

@@ -131,6 +131,8 @@ static allfold_status advance_exchange(exchange *self) {
     if (exchange_first(self, STAGE_ANNOUNCED) || exchange_first(self, STAGE_RECEIVING) ||
         (self->quiet_for > 0 && !self->stirred))
         TRY(exchange_read_bulk(self));
+    if (UNLIKELY(exchange_first(self, STAGE_ENQUIRING) || exchange_first(self, STAGE_ASKED)))
+        TRY(enquiry_advance(self));
     receive_reply(self);
     send_pieces(self);
     TRY(receive_pull(self));
@@ -176,7 +178,10 @@ allfold_status mail_post(mail *self, message *posted) {
     }
     self->open++;
     with->open++;
-    TRY(posted->receives ? receive_post(with, posted) : send_post(with, posted));
+    if (UNLIKELY(posted->label.op == NOTE_ASK))
+        TRY(enquiry_post(with, posted));
+    else
+        TRY(posted->receives ? receive_post(with, posted) : send_post(with, posted));
     gather_moves(with, &moved);
     if (moved)
         TRY(transports_progress(self->links, &moved));

@@ -50,6 +50,9 @@ bool mail_sprint_receive(mail *self, const message *wanted, int spins);
 /* Whether a message to or from this rank itself would end without a later call. */
 bool mail_ends_alone(const mail *self, const message *own);
 
+/* Makes a message stand for the question of engine_enquire. */
+void mail_mark_enquiry(message *asking);
+
 /* A failure of these two is for the communicator, and mail_abandon has to follow. */
 allfold_status mail_post(mail *self, message *posted);
 allfold_status mail_advance(mail *self, bool *moved);

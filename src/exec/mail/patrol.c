@@ -45,6 +45,9 @@ allfold_status complain_of_nonsense(const exchange *self) {
 static text explain(const exchange *self, stage at, const message *stalled) {
     text out = {0};
     const message *other = exchange_first(self, STAGE_ARRIVED);
+    bool is_enquiry = at == STAGE_ENQUIRING;
+    if (is_enquiry)
+        at = stalled->receives ? STAGE_POSTED : STAGE_ANNOUNCED;
     if (at == STAGE_POSTED)
         text_add(&out, "no such send has come");
     else if (at <= STAGE_ARRIVED && at != STAGE_SENDING && stalled->done == 0)
@@ -53,8 +56,12 @@ static text explain(const exchange *self, stage at, const message *stalled) {
         text_add(&out, "rank %d has stopped in the middle of it", self->peer);
     if (at == STAGE_POSTED && other)
         text_add(&out, ", but one with tag %u waits for its receive", other->label.digest);
-    if (!stalled->receives && !stalled->is_copy && stalled->bytes <= self->eager_bytes)
+    if (!is_enquiry && !stalled->receives && !stalled->is_copy &&
+        stalled->bytes <= self->eager_bytes)
         text_add(&out, ", and has no room for more messages that it has not asked for");
+    if (!is_enquiry && self->vote == ALLFOLD_CUDA && self->peer_vote == ALLFOLD_CUDA)
+        text_add(&out, "; if rank %d passes CUDA memory, this one has to, since both did at first",
+                 self->peer);
     return out;
 }
 
@@ -92,7 +99,7 @@ static allfold_status visit(exchange *self, int64_t elapsed) {
         self->left_for > (self->is_near ? NEAR_DEPARTURE_PATIENCE : FAR_DEPARTURE_PATIENCE);
     for (stage at = 0; at < STAGES; at++)
         for (message *each = exchange_first(self, at); each; each = each->next)
-            if (at != STAGE_ARRIVED || !each->is_copy)
+            if (at != STAGE_ASKED && (at != STAGE_ARRIVED || !each->is_copy))
                 TRY(judge(self, at, each, elapsed));
     return ALLFOLD_OK;
 }

@@ -117,6 +117,8 @@ allfold_status receive_own(exchange *self, message *sent) {
 }
 
 static allfold_status open_envelope(exchange *self, const signature *label, const void *data) {
+    if (UNLIKELY(label->op > NOTE_ANNOUNCE))
+        return enquiry_hear(self, label);
     message *wanted = exchange_match(self, STAGE_POSTED, label);
     if (wanted)
         return meet(self, wanted, label, data);
@@ -138,7 +140,8 @@ static void expect(link_end *from, const signature *label, char *place, size_t b
 
 /* A rank whose outbox is stuck reads too, or two ranks that only send would both be stuck. */
 allfold_status receive_envelopes(exchange *self) {
-    while (exchange_first(self, STAGE_POSTED) || exchange_first(self, STAGE_OUTBOX)) {
+    while (exchange_first(self, STAGE_POSTED) || exchange_first(self, STAGE_OUTBOX) ||
+           exchange_first(self, STAGE_ENQUIRING)) {
         const message *oldest = exchange_first(self, STAGE_POSTED);
         if (oldest && oldest->bytes <= self->eager_bytes)
             expect(self->envelopes_in, &oldest->label, oldest->buffer, oldest->bytes);

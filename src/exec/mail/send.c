@@ -47,10 +47,10 @@ static bool put_envelope(exchange *self, const message *sent) {
 
 static void follow_envelope(exchange *self, message *sent) {
     self->moved = true;
-    if (sent->label.op == NOTE_EAGER)
-        end_send(self, sent);
-    else
+    if (sent->label.op == NOTE_ANNOUNCE)
         exchange_push(self, STAGE_ANNOUNCED, sent);
+    else
+        end_send(self, sent);
 }
 
 /* Returns false if the outbox is empty or the link has no room. */
