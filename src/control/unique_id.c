@@ -4,10 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/settings.h"
 #include "base/status.h"
 #include "control/loop.h"
-#include "control/rendezvous.h"
 #include "net/interface.h"
 #include "net/socket.h"
 
@@ -48,25 +46,37 @@ static address choose_addresses(id_layout *layout, const address_list *own, bool
     return address_any(0);
 }
 
+static allfold_status serve(const settings *values, address at, id_layout *layout,
+                            rendezvous **handle, allfold_unique_id *id) {
+    auth_digest key;
+    int listener = -1;
+    TRY(auth_random(layout->secret, sizeof layout->secret));
+    TRY(auth_key(layout->secret, sizeof layout->secret, &key));
+    TRY(socket_listen_within(values->of[SETTING_PORT_RANGE].number, &at, &listener));
+    layout->port = at.port;
+    loop_lock();
+    allfold_status status = rendezvous_open(listener, &key, handle);
+    loop_unlock();
+    if (status == ALLFOLD_OK)
+        memcpy(id->bytes, layout, sizeof *layout);
+    return status;
+}
+
 static allfold_status create(settings *values, allfold_unique_id *id) {
     id_layout layout = {.magic = ID_MAGIC};
     address_list own;
-    auth_digest key;
-    int listener = -1;
     TRY(settings_load(values, NULL));
     const char *filter = values->of[SETTING_IFNAME].text;
     TRY(interface_list(filter, &own));
-    address at = choose_addresses(&layout, &own, *filter != '\0');
-    TRY(auth_random(layout.secret, sizeof layout.secret));
-    TRY(auth_key(layout.secret, sizeof layout.secret, &key));
-    TRY(socket_listen_within(values->of[SETTING_PORT_RANGE].number, &at, &listener));
-    layout.port = at.port;
-    loop_lock();
-    allfold_status status = rendezvous_open(listener, &key, NULL);
-    loop_unlock();
-    if (status == ALLFOLD_OK)
-        memcpy(id->bytes, &layout, sizeof layout);
-    return status;
+    return serve(values, choose_addresses(&layout, &own, *filter != '\0'), &layout, NULL, id);
+}
+
+allfold_status unique_id_create_local(const settings *values, rendezvous **handle,
+                                      allfold_unique_id *id) {
+    id_layout layout = {.magic = ID_MAGIC};
+    address loopback = address_loopback(0);
+    offer(&layout, &loopback);
+    return serve(values, loopback, &layout, handle, id);
 }
 
 allfold_status allfold_unique_id_create(allfold_unique_id *id) {
