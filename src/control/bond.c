@@ -70,12 +70,17 @@ void bond_reach(job *self, int peer) {
     befriend(self, peer, true);
 }
 
-bool job_await(job *self, int peer) {
-    loop_lock();
+bool job_await_locked(job *self, int peer) {
     bool left = departure_find(self->watch, peer) != NULL;
     bond *with = left || job_is_inherited(self) ? NULL : befriend(self, peer, true);
     if (with)
         with->awaited_at = loop_now();
+    return left;
+}
+
+bool job_await(job *self, int peer) {
+    loop_lock();
+    bool left = job_await_locked(self, peer);
     loop_unlock();
     return left;
 }

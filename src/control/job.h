@@ -83,6 +83,9 @@ allfold_status job_swap_shares(job *self, const bool *chosen, job_share mine, jo
  * peer is gone without a goodbye. */
 bool job_await(job *self, int peer);
 
+/* The same from a callback of the watch, which runs under the control lock. */
+bool job_await_locked(job *self, int peer);
+
 /* ---- For the transports, which know ranks by their origins ---- */
 
 /* Where they keep what the jobs of an overlay share. It starts as NULL. */

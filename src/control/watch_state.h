@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "control/job_state.h"
+#include "control/mismatch.h"
 
 /* How long a call makes no progress before its signature is compared. */
 #define STALL (200 * MILLISECOND)
@@ -167,12 +168,6 @@ int mismatch_majority(const watch *self);
 
 /* Shows the forms of the call, the minority first. */
 void mismatch_describe(const watch *self, text *out);
-
-/* Such as "allreduce #812". */
-void mismatch_add_title(text *out, const signature *call);
-
-/* Such as "allreduce #812 (1024 x f32)". */
-void mismatch_add_call(text *out, const signature *call);
 
 /* ---- blame.c ---- */
 

@@ -79,6 +79,10 @@ void engine_post(engine *self, message *work);
  */
 void engine_enquire(engine *self, message *asking);
 
+/* From now on other threads may call engine_post and engine_hand_over too, at any time. That costs
+ * every call a lock. */
+void engine_share(engine *self);
+
 /* Has the progress thread advance whatever is pending. */
 void engine_hand_over(engine *self);
 

@@ -43,6 +43,8 @@ static void publish_load(engine *self) {
         debtors += self->is_owing ? 1 : -1;
     }
     mail_load now = self->first_mail ? MAIL_OPEN : mail_get_load(&self->mail);
+    if (UNLIKELY(self->is_shared) && now == MAIL_NONE)
+        now = MAIL_SHARED;
     if (now != atomic_load_explicit(&self->load, memory_order_relaxed))
         atomic_store_explicit(&self->load, now, memory_order_release);
 }
@@ -170,6 +172,14 @@ void engine_post(engine *self, message *work) {
         end_at_once(work, ALLFOLD_OK);
     else
         post(self, work, false);
+}
+
+void engine_share(engine *self) {
+    bool is_locked = claim(self);
+    self->is_shared = true;
+    publish_load(self);
+    if (is_locked)
+        pthread_mutex_unlock(&self->drive_lock);
 }
 
 void engine_enquire(engine *self, message *asking) {

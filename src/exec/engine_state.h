@@ -45,6 +45,7 @@ struct engine {
 
     mail mail;
     queued_mail *first_mail, *last_mail;
+    bool is_shared;
     bool is_owing;              /* and so holds up exit */
     int64_t mail_stalled_since; /* after a failure */
 };
@@ -52,6 +53,14 @@ struct engine {
 static inline bool engine_is_idle(const engine *self) {
     return atomic_load_explicit(&self->pending, memory_order_acquire) == 0 &&
            atomic_load_explicit(&self->load, memory_order_acquire) == MAIL_NONE;
+}
+
+static inline bool engine_has_mail(const engine *self) {
+    return self->load > MAIL_SHARED;
+}
+
+static inline bool engine_has_work(const engine *self) {
+    return self->pending > 0 || engine_has_mail(self);
 }
 
 /* The communicator's failure, once engine_has_failed. */

@@ -121,7 +121,7 @@ void engine_drain(engine *self, int most) {
 }
 
 void engine_settle(engine *self) {
-    reduce_to(self, 0, MAIL_NONE);
+    reduce_to(self, 0, MAIL_SHARED);
 }
 
 void engine_poke(engine *self) {

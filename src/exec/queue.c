@@ -47,7 +47,7 @@ static progress_state drive_tasks(engine *self) {
 }
 
 progress_state engine_drive(engine *self) {
-    progress_state of_mail = self->load == MAIL_NONE ? PROGRESS_IDLE : engine_drive_mail(self);
+    progress_state of_mail = engine_has_mail(self) ? engine_drive_mail(self) : PROGRESS_IDLE;
     progress_state of_tasks = drive_tasks(self);
     return MAX(of_mail, of_tasks);
 }
@@ -69,7 +69,7 @@ static int64_t pause_for_held(engine *self) {
 }
 
 int engine_prepare_sleep(engine *self, struct pollfd *descriptors, int64_t *longest) {
-    bool has_mail = self->load != MAIL_NONE;
+    bool has_mail = engine_has_mail(self);
     if (has_mail)
         mail_note_sleep(&self->mail);
     int count = self->started || has_mail
@@ -85,12 +85,12 @@ int engine_prepare_sleep(engine *self, struct pollfd *descriptors, int64_t *long
 
 static progress_state advance_client(progress_client *client) {
     engine *self = CONTAINER_OF(client, engine, client);
-    return engine_is_idle(self) || self->waiters > 0 ? PROGRESS_IDLE : engine_try_drive(self);
+    return !engine_has_work(self) || self->waiters > 0 ? PROGRESS_IDLE : engine_try_drive(self);
 }
 
 static int prepare_client(progress_client *client, struct pollfd *descriptors, int64_t *longest) {
     engine *self = CONTAINER_OF(client, engine, client);
-    if (engine_is_idle(self) || self->waiters > 0)
+    if (!engine_has_work(self) || self->waiters > 0)
         return 0;
     if (!engine_try_lock(self)) {
         *longest = MIN(*longest, SHORT_SLEEP);
@@ -114,7 +114,7 @@ allfold_status engine_enrol(engine *self) {
 }
 
 void engine_hand_over(engine *self) {
-    if (engine_is_idle(self) || engine_enrol(self) != ALLFOLD_OK)
+    if (!engine_has_work(self) || engine_enrol(self) != ALLFOLD_OK)
         return;
     if (self->pending > 0)
         progress_kick();

@@ -9,6 +9,7 @@
 
 typedef enum mail_load {
     MAIL_NONE,
+    MAIL_SHARED,  /* none either, but the engine has to be locked: see engine_share */
     MAIL_BACKLOG, /* all calls have ended, but not all that they sent is on its way */
     MAIL_OPEN
 } mail_load;

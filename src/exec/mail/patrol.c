@@ -19,12 +19,22 @@ static void add_size(text *out, const signature *label) {
     text_add(out, "%" PRIu64 " x %s", label->count, type ? type : "?");
 }
 
+/* Users' tags are not negative. */
+static bool is_users(const message *each) {
+    return each->label.digest <= INT32_MAX;
+}
+
 /* Such as "recv of 8 x f32 with tag 3 from rank 1 (node-b, pid 4711)". */
 static text title_of(const exchange *self, const message *of) {
     text out = {0};
     text_add(&out, "%s of ", of->receives ? "recv" : "send");
-    add_size(&out, &of->label);
-    text_add(&out, " with tag %u %s %s", of->label.digest, of->receives ? "from" : "to",
+    if (is_users(of)) {
+        add_size(&out, &of->label);
+        text_add(&out, " with tag %u", of->label.digest);
+    } else {
+        text_add(&out, "a message on CUDA memory");
+    }
+    text_add(&out, " %s %s", of->receives ? "from" : "to",
              job_rank_name(self->owner->job, self->peer).chars);
     return out;
 }
@@ -54,12 +64,12 @@ static text explain(const exchange *self, stage at, const message *stalled) {
         text_add(&out, "rank %d has not received it", self->peer);
     else
         text_add(&out, "rank %d has stopped in the middle of it", self->peer);
-    if (at == STAGE_POSTED && other)
+    if (at == STAGE_POSTED && other && is_users(other))
         text_add(&out, ", but one with tag %u waits for its receive", other->label.digest);
     if (!is_enquiry && !stalled->receives && !stalled->is_copy &&
         stalled->bytes <= self->eager_bytes)
         text_add(&out, ", and has no room for more messages that it has not asked for");
-    if (!is_enquiry && self->vote == ALLFOLD_CUDA && self->peer_vote == ALLFOLD_CUDA)
+    if (is_users(stalled) && self->vote == ALLFOLD_CUDA && self->peer_vote == ALLFOLD_CUDA)
         text_add(&out, "; if rank %d passes CUDA memory, this one has to, since both did at first",
                  self->peer);
     return out;
