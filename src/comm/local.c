@@ -38,14 +38,15 @@ static void call_off(local_job *self, allfold_status status) {
     loop_unlock();
 }
 
-/* A default stream would be shared with other ranks, and would wait for the program's work. */
+/* A barrier would not tell that all ranks are on GPUs, and so would set nothing up. A default stream
+ * would be shared with other ranks, and would wait for the program's work. */
 static allfold_status meet_on_gpu(allfold_comm *comm) {
     allfold_call call = ALLFOLD_CALL_INIT;
     cuda_stream stream = NULL;
     TRY(cuda_check(cuda.stream_create(&stream, CUDA_STREAM_NON_BLOCKING), "create a stream"));
     call.stream = stream;
     call.on_stream = 1;
-    allfold_status status = allfold_barrier(comm, &call);
+    allfold_status status = allfold_allreduce(comm, NULL, NULL, 0, ALLFOLD_U8, ALLFOLD_MAX, &call);
     if (status == ALLFOLD_OK)
         status = allfold_comm_sync(comm);
     cuda.stream_destroy(stream);
