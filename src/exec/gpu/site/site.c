@@ -161,8 +161,9 @@ static allfold_status set_up(estate *self, const meeting *talk, survey *paths) {
     TRY(meeting_any(talk, NULL));
     TRY(connect_lending(self, paths));
     const pinned *wharf = self->of[at->index].wharf;
+    at->wharf = wharf ? wharf->range.base : NULL;
     if (wharf)
-        TRY(proxy_create(self->owner, talk->first, wharf->range.base, &at->proxy));
+        TRY(proxy_create(self->owner, talk->first, at->wharf, &at->proxy));
     survey_tell(paths, &self->atlas);
     return meeting_any(talk, NULL);
 }

@@ -65,6 +65,7 @@ typedef struct site {
 
     lending *lending; /* NULL where no process maps another's memory */
     proxy *proxy;     /* NULL if there are no far ranks */
+    char *wharf;      /* the rank's own, in this process; NULL likewise */
 } site;
 
 /* Agrees with all ranks, by host tasks under the signature of `first`, on crews and paths; maps
