@@ -22,7 +22,8 @@ set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries go, below the prefix"
 include(GNUInstallDirs)
 
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -fno-semantic-interposition
+add_compile_options(-Wall -Wextra -Wshadow -fno-semantic-interposition
+                    $<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes>
                     $<$<BOOL:${ALLFOLD_WERROR}>:-Werror>)
 if(ALLFOLD_SANITIZE)
   add_compile_options(-fsanitize=${ALLFOLD_SANITIZE} -fno-sanitize-recover=all -g

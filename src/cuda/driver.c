@@ -29,14 +29,15 @@ static const char *reason_for(cuda_result result) {
 }
 
 void cuda_explain(cuda_result result, const char *action) {
+    if (!ALLFOLD_HAS_KERNELS && cuda_is_bad_image(result)) {
+        error_format(NO_CUDA "allfold was built without its GPU kernels; build it again with nvcc "
+                             "on the PATH");
+        return;
+    }
     error_format("cannot %s: %s (CUDA error %d)", action, reason_for(result), result);
 }
 
 static allfold_status load(void) {
-    if (!ALLFOLD_HAS_KERNELS)
-        return error_set(ALLFOLD_ERR_UNSUPPORTED,
-                         NO_CUDA "allfold was built without its GPU kernels; build it again with "
-                                 "nvcc on the PATH");
     void *library = dlopen(CUDA_LIBRARY, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return error_set(ALLFOLD_ERR_UNSUPPORTED, NO_CUDA "no NVIDIA GPU driver was found (%s)",

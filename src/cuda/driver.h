@@ -42,6 +42,7 @@ typedef struct cuda_memory_op {
 } cuda_memory_op;
 
 enum { CUDA_OK = 0, CUDA_OUT_OF_MEMORY = 2, CUDA_NOT_READY = 600, CUDA_CAPTURE_IMPLICIT = 906 };
+enum { CUDA_INVALID_IMAGE = 200, CUDA_NO_CODE_FOR_GPU = 209, CUDA_INVALID_PTX = 218 };
 enum { CUDA_OP_WAIT_32 = 1, CUDA_OP_WRITE_32 = 2, CUDA_OP_WAIT_64 = 4 };
 enum { CUDA_WAIT_AT_LEAST = 0, CUDA_WAIT_ANY_BIT = 2 };
 enum { CUDA_DEVICE_MULTIPROCESSORS = 16, CUDA_DEVICE_HAS_64_BIT_OPS = 122 };
@@ -119,6 +120,8 @@ enum {
       size_t, cuda_event)                                                                          \
     F(graph_add_edges, cuGraphAddDependencies, cuda_graph, const cuda_node *, const cuda_node *,   \
       size_t)                                                                                      \
+    F(graph_remove_edges, cuGraphRemoveDependencies, cuda_graph, const cuda_node *,                \
+      const cuda_node *, size_t)                                                                   \
     F(object_create, cuUserObjectCreate, cuda_object *, void *, void (*)(void *), unsigned,        \
       unsigned)                                                                                    \
     F(object_release, cuUserObjectRelease, cuda_object, unsigned)                                  \
@@ -151,16 +154,23 @@ typedef struct cuda_driver {
 extern cuda_driver cuda;
 
 /* Loads and initialises the driver, once in a process. ALLFOLD_ERR_UNSUPPORTED says what is
- * missing: the kernels of this build, the driver or a GPU. */
+ * missing: the driver or a GPU. A build without kernels says so when they are loaded. */
 allfold_status cuda_start(void);
 
 /* Sets the last error to "cannot <action>" and the driver's reason. */
 void cuda_explain(cuda_result result, const char *action) __attribute__((cold));
 
+static inline bool cuda_is_bad_image(cuda_result result) {
+    return result == CUDA_INVALID_IMAGE || result == CUDA_NO_CODE_FOR_GPU ||
+           result == CUDA_INVALID_PTX;
+}
+
 static inline allfold_status cuda_check(cuda_result result, const char *action) {
     if (result == CUDA_OK)
         return ALLFOLD_OK;
     cuda_explain(result, action);
+    if (cuda_is_bad_image(result))
+        return ALLFOLD_ERR_UNSUPPORTED;
     return result == CUDA_OUT_OF_MEMORY ? ALLFOLD_ERR_NO_MEMORY : ALLFOLD_ERR_CUDA;
 }
 

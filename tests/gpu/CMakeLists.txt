@@ -1,4 +1,7 @@
-# These tests need only the driver, and skip where there is no GPU.
+# Each program runs twice: as gpu_NAME on the real driver, where it skips without a GPU, and as
+# emulated_NAME on the stand-in.
+add_subdirectory(emulator)
+
 file(GLOB programs CONFIGURE_DEPENDS test_*.c)
 file(GLOB support CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM support ${programs})
@@ -10,7 +13,11 @@ foreach(program IN LISTS programs)
   string(REGEX REPLACE ".*/test_(.*)\\.c$" "\\1" name ${program})
   allfold_test(gpu_${name} ${program})
   target_link_libraries(test_gpu_${name} PRIVATE test_gpu_support)
+  add_dependencies(test_gpu_${name} emulator)
   add_dependencies(gpu_programs test_gpu_${name})
+  add_test(NAME emulated_${name} COMMAND test_gpu_${name})
+  set_tests_properties(emulated_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
+                       ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/emulator)
 endforeach()
 # It watches the device's free memory.
 set_tests_properties(gpu_memory PROPERTIES RUN_SERIAL ON)
