@@ -33,8 +33,8 @@ typedef struct cell {
 
 /* It starts as zeros. */
 typedef struct inbox {
-    uint64_t closed; /* 0, or a run that some near rank has given up */
-    /* By the parity of the run and the sender's place among the near ranks: its descriptor. */
+    uint64_t closed[2]; /* by its parity: a run that some near rank has given up */
+    /* Of a station: by the parity of the run, each near rank's descriptor. */
     uint64_t notices[2][NEAR_MOST_RANKS][NOTICE_WORDS] __attribute__((aligned(128)));
     cell cells[INBOX_CELLS];
     /* By the parity of the run: words of 32 bits of data and a flag, and zeros once read. */

@@ -28,11 +28,11 @@ typedef struct __attribute__((aligned(8))) gate {
 
 enum { GATE_ARRIVED = 1 << 30, GATE_RELEASED = 1 << 29 };
 
-/* A collective's kernel has waited long. Its blocks keep saying so until they move again. */
+/* A collective's kernel has waited long. `is_on` publishes the rest, and lasts to its end. */
 typedef struct hold_up {
     uint32_t is_on;
     uint32_t sequence;
-    uint32_t run;
+    uint32_t beats; /* changes whenever a long call, or any of a crew, makes progress */
     uint32_t peer;
     uint64_t timeout;
 } hold_up;
@@ -68,8 +68,11 @@ typedef struct seat {
      * its work undone first sets its own, if that is 0. */
     uint64_t spoiled_by_kernel, spoiled_by_host;
     /* From a leader's kernel: */
-    uint32_t served; /* the last turn that it has done */
-    uint32_t halted; /* it has stopped for good, and touches no buffer any more */
+    uint32_t served;     /* the last turn that it has done */
+    uint32_t halted;     /* it has stopped for good, and touches no buffer any more */
+    uint32_t awaited;    /* from a leader's host: one more than a rank that has not arrived, or 0 */
+    uint32_t has_looped; /* a leader's kernel has had to wait for a follower's next round */
+    uint32_t users;      /* processes that have the pages */
     hold_up hold_up;
     quarrel quarrel;
     ferry ferry __attribute__((aligned(64)));

@@ -62,6 +62,9 @@ struct gpu {
 /* After a check. It does nothing the second time, and enters the context itself. */
 allfold_status gpu_open(gpu *self);
 
+/* Unmaps a seat. The last of its users discards the pages. */
+void seat_leave(seat *place);
+
 void gpu_add_part(gpu *self, gpu_part *part);
 
 /* Enters the rank's context, and lets this thread make calls that a capture would forbid. */

@@ -46,7 +46,11 @@ template <class T, class Ring> struct Integer {
     }
 
     static DEVICE Wide divide(Wide sum, int ranks) {
-        return T(sum / T(ranks));
+        return T(sum / decltype(+sum)(ranks));
+    }
+
+    static DEVICE Wide scale(Wide value, double) {
+        return value;
     }
 
     static DEVICE Stored narrow(Wide value) {
@@ -105,6 +109,10 @@ template <class T> struct Real {
 
     static DEVICE Wide divide(Wide sum, int ranks) {
         return sum / T(ranks);
+    }
+
+    static DEVICE Wide scale(Wide value, double factor) {
+        return value * T(factor);
     }
 };
 
@@ -221,6 +229,10 @@ template <class Value, class Bits> struct Pair {
     }
 
     static DEVICE Wide divide(Wide pair, int) {
+        return pair;
+    }
+
+    static DEVICE Wide scale(Wide pair, double) {
         return pair;
     }
 

@@ -1,0 +1,338 @@
+/* Replays a rank's program over the tiles of one channel, with a cursor for each lane, by the rules
+ * of plan/cursor.h. Each chunk is a message of its own, and travels in one of two ways:
+ *
+ * - in a slot. The sender fills it and then releases a mark that counts its messages; the receiver
+ *   acquires that, and releases a mark of its own once the slot is free.
+ * - flagged. Each word of 8 bytes has 4 of data and the run's flag, so it needs no mark and no
+ *   fence. Every message has its own place, and the channel has one tile. */
+#ifndef ALLFOLD_EXEC_GPU_DEVICE_LANES_CUH
+#define ALLFOLD_EXEC_GPU_DEVICE_LANES_CUH
+
+#include "exec/gpu/device/block.cuh"
+#include "exec/gpu/device/fold.cuh"
+
+enum Outcome { MOVED, BLOCKED, FAILED };
+
+static DEVICE const program_step *steps_of(const program *plan) {
+    return (const program_step *)(plan + 1);
+}
+
+static DEVICE const program_port *ports_of(const program *plan) {
+    return (const program_port *)(steps_of(plan) + plan->step_count);
+}
+
+/* One chunk's share of a tile. */
+struct Piece {
+    Cursor at;
+    uint32_t chunk, block, round;
+    uint32_t count;
+    uint64_t first;       /* within the round */
+    uint64_t block_count; /* of the whole block */
+};
+
+static DEVICE uint64_t least(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+static DEVICE uint32_t slot_of(int holding, uint32_t rank, uint32_t size, uint32_t block) {
+    if (holding <= HAS_BLOCKS)
+        return holding == HAS_BLOCKS ? block : 0;
+    const uint32_t slot = rank + (holding == HAS_BLOCKS_AHEAD ? block : size - block);
+    return slot < size ? slot : slot - size;
+}
+
+static DEVICE Piece find_piece(const collective_args &args, const Block &self,
+                               const program_step &step, Cursor at) {
+    const course &way = args.courses[self.course];
+    const program *plan = self.plan;
+    Piece now;
+    now.at = at;
+    if (step.list >= 0)
+        now.chunk = ((const uint32_t *)(ports_of(plan) + plan->port_count))[step.list + at.chunk];
+    else
+        now.chunk =
+            step.first + at.chunk - (step.first + at.chunk < plan->chunks ? 0 : plan->chunks);
+    const uint32_t part = plan->blocks == 1 ? now.chunk : now.chunk / plan->blocks;
+    const uint32_t tile = at.tile * way.channels + self.channel;
+    now.block = now.chunk - part * plan->blocks;
+    now.round = tile < way.tiles ? 0 : tile / way.tiles;
+    now.block_count = args.count;
+    if (args.counts_vary)
+        now.block_count = self.tables[step.counted * args.size +
+                                      slot_of(step.counted_holding, self.ranks.near[self.near].rank,
+                                              args.size, now.block)]
+                              .count;
+    const uint64_t rest = now.block_count - least(now.block_count, now.round * way.round_count);
+    const uint64_t end = least(least(rest, way.round_count), (part + 1) * way.part);
+    now.first = least(part * way.part + (tile - now.round * way.tiles) * way.piece, end);
+    now.count = uint32_t(least(way.piece, end - now.first));
+    return now;
+}
+
+static DEVICE uint32_t bytes_of(const collective_args &args, int form, const Piece &now) {
+    if (form == ALLFOLD_FORM_SIGNAL)
+        return 0;
+    return now.count * (form == ALLFOLD_FORM_PARTIAL ? args.partial_bytes : args.element_bytes);
+}
+
+/* Staging holds a round of each block. It is in place, but for an all-to-all: see staging.c. */
+static DEVICE uint64_t place_in_buffer(const collective_args &args, const Block &self,
+                                       const program_port &port, const Piece &now) {
+    const descriptor &owner = self.parts[port.near];
+    const uint64_t round_count = args.courses[self.course].round_count;
+    const uint32_t slot = slot_of(port.holding, port.rank, args.size, now.block);
+    uint64_t start = owner.addresses[port.kind], first = slot * round_count;
+    if (owner.flags & PART_STAGES << port.kind)
+        start += now.round % 2 * owner.staging_stride;
+    else
+        first = now.round * round_count + (args.counts_vary
+                                               ? self.tables[port.kind * args.size + slot].first
+                                               : slot * args.count);
+    return start + (first + now.first) * args.element_bytes;
+}
+
+static DEVICE uint64_t place_in_slots(const collective_args &args, const Block &self, uint64_t area,
+                                      uint32_t unit, uint32_t turn) {
+    const course &way = args.courses[self.course];
+    return area + uint64_t((unit * way.channels + self.channel) * LINK_SLOTS + turn % LINK_SLOTS) *
+                      way.slot_bytes;
+}
+
+static DEVICE uint64_t place_locally(const collective_args &args, const Block &self,
+                                     const program_port &port, const Piece &now) {
+    return port.kind == PORT_SCRATCH
+               ? place_in_slots(args, self, port.slots, port.unit + now.chunk, now.at.tile)
+               : place_in_buffer(args, self, port, now);
+}
+
+static DEVICE void describe_move(const collective_args &args, const program_step &step,
+                                 const Piece &now) {
+    Move &move = block_memory<Move>();
+    move.count = step.copies ? bytes_of(args, step.result, now) : now.count;
+    move.sources = step.sources;
+    move.first_destination = step.reads;
+    move.end = step.reads + step.destinations;
+    move.is_final = step.result == ALLFOLD_FORM_FINAL;
+}
+
+static DEVICE void compute(const collective_args &args, const program_step &step,
+                           const Piece &now) {
+    if (now.count > 0 && step.destinations > 0) {
+        if (step.copies)
+            copy_move();
+        else
+            combine_move_of(args.own.call.dtype);
+    }
+    __syncthreads();
+}
+
+/* ---- In slots ---- */
+
+static DEVICE uint32_t message_of(const program_port &port, const Piece &now) {
+    return now.at.tile * port.per_tile + port.message + now.at.chunk;
+}
+
+static DEVICE bool is_link_ready(const Block &self, const program_port &port, bool is_written,
+                                 uint32_t message) {
+    if (is_written && (message < LINK_SLOTS || !port.watch))
+        return true;
+    const uint64_t mark = load_acquire(&((const cell *)port.watch)[self.channel].mark);
+    return mark_has(mark, self.run, message + 1 - (is_written ? LINK_SLOTS : 0));
+}
+
+static DEVICE void pass_on(const collective_args &args, const Block &self, const program_port &port,
+                           bool is_written, const Piece &now) {
+    cell *own = (cell *)port.post + self.channel;
+    const uint32_t message = message_of(port, now);
+    if (is_written && args.counts_are_private && message == 0)
+        store_relaxed(&own->count, now.block_count);
+    if (is_written && port.kind == PORT_FAR_LINK)
+        store_relaxed(&own->bytes[message % LINK_SLOTS], bytes_of(args, port.form, now));
+    store_release(&own->mark, mark_make(self.run, message + 1));
+}
+
+/* The first message of a block tells how long its sender takes it to be. */
+static DEVICE_APART bool check_fit(const collective_args &args, const program_port &port,
+                                   uint64_t expected) {
+    const Block &self = block_memory<Block>();
+    signature mine = args.own.call, theirs = mine;
+    mine.count = expected;
+    theirs.count = load_relaxed(&((const cell *)port.watch)->count);
+    if (mine.count != theirs.count)
+        report_quarrel(args, self.near, QUARREL_MISFIT, port.rank, mine, theirs);
+    return mine.count == theirs.count;
+}
+
+static DEVICE Outcome move_in_slots(const collective_args &args, Block &self,
+                                    const program_step &step, const Piece &now) {
+    Move &move = block_memory<Move>();
+    const program_port *ports = ports_of(self.plan) + step.first_port;
+    /* A rank that has given up may have its buffers back soon. */
+    bool is_ready = threadIdx.x != blockDim.x - 1 || !is_closed(args, self);
+    EACH_OF(i, step.ports) {
+        const program_port &port = ports[i];
+        const uint32_t message = message_of(port, now);
+        move.is_partial[i] = port.form == ALLFOLD_FORM_PARTIAL;
+        move.addresses[i] = port.kind < PORT_LINK
+                                ? place_locally(args, self, port, now)
+                                : place_in_slots(args, self, port.slots, port.unit, message);
+        if (port.kind >= PORT_LINK && !is_link_ready(self, port, i >= step.reads, message)) {
+            self.blocker = port.rank;
+            is_ready = false;
+        }
+    }
+    if (threadIdx.x == 0)
+        describe_move(args, step, now);
+    if (!__syncthreads_and(is_ready))
+        return BLOCKED;
+    if (args.counts_are_private && now.at.tile == 0 && self.channel == 0 &&
+        __syncthreads_or(threadIdx.x == 0 && ports->kind >= PORT_LINK &&
+                         !check_fit(args, *ports, now.block_count)))
+        return FAILED;
+    compute(args, step, now);
+    EACH_OF(i, step.ports)
+    if (ports[i].post)
+        pass_on(args, self, ports[i], i >= step.reads, now);
+    if (threadIdx.x == 0 && time_now() - self.beat_at > 10 * MILLISECONDS) {
+        self.beat_at = time_now();
+        store_relaxed(&seat_of(self, self.near)->hold_up.beats, uint32_t(self.beat_at));
+    }
+    return MOVED;
+}
+
+/* ---- Flagged ---- */
+
+/* Calls `visit` with each word of the messages of the ports from `first` to `end`, and the word of
+ * the block's buffers that goes with it. Even an empty message has one. */
+template <class Visit>
+static DEVICE void visit_words(const collective_args &args, Block &self, const program_step &step,
+                               const Piece &now, uint32_t first, uint32_t end, Visit visit) {
+    const course &way = args.courses[COURSE_PLAIN];
+    const program_port *ports = ports_of(self.plan) + step.first_port;
+    const uint32_t words = way.slot_bytes / 4;
+    EACH_OF(i, (end - first) * words) {
+        const uint32_t index = first + i / words, word = i % words;
+        const program_port &port = ports[index];
+        if (port.kind != PORT_LINK || (word > 0 && 4 * word >= bytes_of(args, port.form, now)))
+            continue;
+        uint64_t *messages = ((inbox *)(port.slots - INBOX_HEAD_BYTES))->flagged[self.run % 2];
+        visit(port,
+              messages + ((port.flagged + now.at.chunk) * way.channels + self.channel) * words +
+                  word,
+              ((uint32_t *)self.buffers)[least(index, step.reads) * words + word]);
+    }
+}
+
+static DEVICE Outcome move_flagged(const collective_args &args, Block &self,
+                                   const program_step &step, const Piece &now) {
+    Move &move = block_memory<Move>();
+    const program_port *ports = ports_of(self.plan) + step.first_port;
+    const uint64_t flag = uint32_t(args.flag + 2 * self.run); /* it stays odd */
+    bool is_ready = true;
+    EACH_OF(i, step.ports) {
+        move.is_partial[i] = ports[i].form == ALLFOLD_FORM_PARTIAL;
+        move.addresses[i] = ports[i].kind < PORT_LINK
+                                ? place_locally(args, self, ports[i], now)
+                                : uint64_t(self.buffers) +
+                                      least(i, step.reads) * args.courses[COURSE_PLAIN].slot_bytes;
+    }
+    if (threadIdx.x == 0)
+        describe_move(args, step, now);
+    visit_words(args, self, step, now, 0, step.reads,
+                [&](const program_port &port, const uint64_t *word, uint32_t &data) {
+                    const uint64_t found = load_relaxed(word);
+                    data = uint32_t(found);
+                    if (found >> 32 != flag) {
+                        self.blocker = port.rank;
+                        is_ready = false;
+                    }
+                });
+    if (!__syncthreads_and(is_ready))
+        return BLOCKED;
+    compute(args, step, now);
+    /* What has been read is wiped, so that no flag lives to see its value come round again. */
+    visit_words(args, self, step, now, 0, step.ports,
+                [&](const program_port &port, uint64_t *word, const uint32_t &data) {
+                    store_relaxed(word, &port < ports + step.reads ? 0 : flag << 32 | data);
+                });
+    return MOVED;
+}
+
+/* ---- Lanes ---- */
+
+static DEVICE bool is_free(const Block &self, const program_step &step, uint32_t tile) {
+    if (!step.waits && !self.plan->has_scratch)
+        return true;
+    for (uint32_t lane = 0; lane < self.plan->lanes; lane++) {
+        const Cursor &other = self.lanes[lane];
+        if (self.plan->has_scratch && other.tile + LINK_SLOTS <= tile)
+            return false;
+        if (step.after[lane] > 0 && other.tile <= tile &&
+            (other.tile < tile || other.position < step.after[lane]))
+            return false;
+    }
+    return true;
+}
+
+static DEVICE Outcome run_move(const collective_args &args, Block &self, uint32_t lane) {
+    const program *plan = self.plan;
+    Cursor at = self.lanes[lane];
+    const program_step &step = steps_of(plan)[plan->lane_first[lane] + at.position];
+    if (!is_free(self, step, at.tile))
+        return BLOCKED;
+    const Piece now = find_piece(args, self, step, at);
+    Outcome outcome = MOVED;
+    /* Where counts are private, each block has as many tiles as its own length asks for. */
+    if (args.counts_are_private && now.count == 0 && at.tile + self.channel > 0)
+        __syncthreads();
+    else
+        outcome =
+            args.flag ? move_flagged(args, self, step, now) : move_in_slots(args, self, step, now);
+    if (outcome != MOVED)
+        return outcome;
+    if (++at.chunk == step.chunks) {
+        const bool ends_tile = at.position + 1 == plan->lane_length[lane];
+        at = {at.tile + ends_tile, ends_tile ? 0 : at.position + 1, 0};
+    }
+    if (threadIdx.x == 0)
+        self.lanes[lane] = at;
+    __syncthreads();
+    return MOVED;
+}
+
+/* How many of the channel's tiles lie before a round. */
+static DEVICE uint32_t count_tiles(const course &way, uint32_t channel, uint32_t round) {
+    return (round * way.tiles + way.channels - 1 - channel) / way.channels;
+}
+
+/* Each lane runs to the end of its tile at most. Returns false if the run must be given up. */
+static DEVICE bool run_lanes(const collective_args &args, Block &self, uint32_t first_round,
+                             uint32_t end_round) {
+    const course &way = args.courses[self.course];
+    const uint32_t end = count_tiles(way, self.channel, end_round);
+    EACH_OF(lane, ALLFOLD_PLAN_LANES)
+    self.lanes[lane] = {
+        self.plan->lane_length[lane] ? count_tiles(way, self.channel, first_round) : end, 0, 0};
+    __syncthreads();
+    for (Patience patience = {};;) {
+        bool is_done = true;
+        for (uint32_t lane = 0; lane < self.plan->lanes; lane++) {
+            for (const uint32_t tile = self.lanes[lane].tile;
+                 tile < end && self.lanes[lane].tile == tile;) {
+                const Outcome outcome = run_move(args, self, lane);
+                if (outcome == FAILED)
+                    return false;
+                if (outcome == BLOCKED)
+                    break;
+                patience = {};
+            }
+            is_done &= self.lanes[lane].tile == end;
+        }
+        if (is_done)
+            return true;
+        if (!patience.holds(args))
+            return false;
+    }
+}
+
+#endif
