@@ -47,7 +47,7 @@ static allfold_status read_wish(allfold_comm *comm, const char *typed, const red
     return ALLFOLD_OK;
 }
 
-/* A call without data has no pointers to ask, and needs the GPU only to wait for a stream. */
+/* A call without data has no pointers to ask. A barrier needs the GPU only to wait for a stream. */
 static inline allfold_status find_memory(const allfold_comm *comm, const allfold_call *call,
                                          task *work) {
     allfold_memory kind = call->memory ? call->memory : comm->memory;
@@ -57,7 +57,7 @@ static inline allfold_status find_memory(const allfold_comm *comm, const allfold
                          "a call on a stream takes CUDA memory; for host memory use a request");
     if (call->on_stream)
         kind = ALLFOLD_CUDA;
-    else if (!has_data)
+    else if (!has_data && (kind != ALLFOLD_CUDA || work->signature.collective == ALLFOLD_BARRIER))
         kind = ALLFOLD_HOST;
     else if (kind == ALLFOLD_MEMORY_AUTO)
         TRY(pointer_kind(work->send ? work->send : work->recv, work->recv ? work->recv : work->send,
@@ -89,8 +89,9 @@ ALWAYS_INLINE allfold_status check(allfold_comm *comm, allfold_collective collec
     TRY(find_memory(comm, call, work));
     if (!work->on_gpu)
         return ALLFOLD_OK;
-    work->signature.memory = (uint8_t)gpu_signed_memory(comm->gpu);
-    return gpu_check(comm->gpu, work, options_stream(call), !call->on_stream || call->request);
+    TRY(gpu_check(comm->gpu, work, options_stream(call), !call->on_stream || call->request));
+    work->signature.memory = (uint8_t)gpu_sign_memory(comm->gpu, collective);
+    return ALLFOLD_OK;
 }
 
 /* The call keeps its number, so that ranks which did not refuse it learn of the difference. */

@@ -112,13 +112,24 @@ static void keep_older(watch_sample *kept, bool *any, const watch_sample *sample
     *any = true;
 }
 
+static void heed_observers(watch *self) {
+    for (watch_observer *observer = self->observers; observer; observer = observer->next) {
+        if (observer->last.verdict)
+            verdict_reach(self, observer->last.verdict->status, "%s", observer->last.verdict->text);
+        else if (observer->last.is_disputed)
+            census_suspect(self, observer->last.disputed);
+    }
+}
+
 void watch_look(watch *self) {
     stall now = {.since = loop_now()};
     uint32_t beats = 0;
     self->pending = false;
     for (watch_observer *observer = self->observers; observer; observer = observer->next) {
         watch_sample sample = {.waiting_for = -1};
-        if (!observer->sample(observer, &sample))
+        bool is_pending = observer->sample(observer, &sample);
+        observer->last = sample;
+        if (!is_pending)
             continue;
         keep_older(&self->oldest, &self->pending, &sample);
         if (sample.started) {
@@ -174,6 +185,7 @@ void watch_tick(watch *self) {
     watch_look(self);
     if (watch_failed(self) || self->job->leaving)
         return;
+    heed_observers(self);
     departure_pass_on(self);
     departure_check(self);
     probe(self);

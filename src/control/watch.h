@@ -85,6 +85,10 @@ typedef struct watch_sample {
     bool lagging;    /* its executor has not looked since the last sample */
     int waiting_for; /* a rank, or -1 */
     int64_t timeout;
+    /* These count even if no call is pending. */
+    bool is_disputed; /* as by watch_dispute */
+    uint32_t disputed;
+    const struct failure *verdict; /* fails the communicator with this text */
 } watch_sample;
 
 /* The callbacks run under the control lock, mostly on the control thread. They must not block, and
@@ -94,6 +98,7 @@ typedef struct watch_observer {
     bool (*sample)(struct watch_observer *self, watch_sample *sample);
     /* Called once, when the communicator has failed. */
     void (*alarm)(struct watch_observer *self);
+    watch_sample last; /* the watch's own */
     struct watch_observer *next;
 } watch_observer;
 

@@ -89,35 +89,15 @@ allfold_status shape_learn(executor *self, const task *work, shape_key key) {
     return ALLFOLD_OK;
 }
 
-/* Returns the longest block, and puts the sum of all in `*total`. */
-static inline size_t list_blocks(executor *self, const task *work, allfold_buffer buffer,
-                                 size_t *total) {
-    const block_table *table = &work->tables[buffer];
-    extent *blocks = self->blocks[buffer];
-    if (!table->counts) {
-        const size_t *counts = work->tables[!buffer].counts;
-        bool shared = self->shape->row->counts == COUNTS_SHARED;
-        blocks[0] = (extent){0, shared ? counts[self->links->rank] : work->count};
-        *total = blocks[0].count;
-        return blocks[0].count;
-    }
-    size_t end = 0, longest = 0;
-    for (int slot = 0; slot < self->links->size; slot++) {
-        blocks[slot] = (extent){table->offsets ? table->offsets[slot] : end, table->counts[slot]};
-        end += table->counts[slot];
-        longest = MAX(longest, table->counts[slot]);
-    }
-    *total = end;
-    return longest;
-}
-
 allfold_status shape_prepare(executor *self, const task *work) {
     shape *of = self->shape;
     self->context = (reduce_context){of->reducer.user, work->dtype, work->op, work->scale};
     if (of->row->counts == COUNTS_EQUAL)
         return ALLFOLD_OK;
-    size_t total = 0, sent = list_blocks(self, work, ALLFOLD_BUFFER_INPUT, &total);
-    size_t received = list_blocks(self, work, ALLFOLD_BUFFER_OUTPUT, &total);
+    int rank = self->links->rank, size = self->links->size;
+    size_t total = 0;
+    size_t sent = task_list_blocks(work, ALLFOLD_BUFFER_INPUT, rank, size, self->blocks[0], &total);
+    size_t received = task_list_blocks(work, ALLFOLD_BUFFER_OUTPUT, rank, size, self->blocks[1], &total);
     of->large = total * of->reducer.element_bytes >= self->streaming_bytes;
     if (of->row->counts == COUNTS_PRIVATE)
         layout_stretch(&of->layout, MAX(sent, received));

@@ -3,6 +3,7 @@
 #define ALLFOLD_EXEC_TASK_H
 
 #include "base/util.h"
+#include "plan/layout.h"
 #include "plan/signature.h"
 #include "reduce/reduce.h"
 #include "select/select.h"
@@ -43,6 +44,27 @@ static inline allfold_status task_find_reducer(const task *self, const collectiv
         return error_set(ALLFOLD_ERR_ARGUMENT, "%d is not a data type", (int)self->dtype);
     *found = (reducer){.element_bytes = bytes, .partial_bytes = bytes, .group = 1};
     return ALLFOLD_OK;
+}
+
+/* Where counts vary: fills in the elements of each slot of a buffer, or of its one block. Returns the
+ * longest, and puts the sum of all in `*total`. */
+static inline size_t task_list_blocks(const task *self, allfold_buffer buffer, int rank, int size,
+                                      extent *blocks, size_t *total) {
+    const block_table *table = &self->tables[buffer];
+    if (!table->counts) {
+        bool shared = collective_rows[self->signature.collective].counts == COUNTS_SHARED;
+        blocks[0] = (extent){0, shared ? self->tables[!buffer].counts[rank] : self->count};
+        *total = blocks[0].count;
+        return blocks[0].count;
+    }
+    size_t end = 0, longest = 0;
+    for (int slot = 0; slot < size; slot++) {
+        blocks[slot] = (extent){table->offsets ? table->offsets[slot] : end, table->counts[slot]};
+        end += table->counts[slot];
+        longest = MAX(longest, table->counts[slot]);
+    }
+    *total = end;
+    return longest;
 }
 
 call_shape task_shape(const task *self, const reducer *found, bool reproducible);

@@ -25,6 +25,7 @@ typedef struct gpu_context {
 } gpu_context;
 
 /* A stream that has been checked. */
+enum { CUDA_CAPTURE_ACTIVE = 1 };
 typedef struct gpu_stream {
     cuda_stream handle;
     uint64_t capture; /* the id of the capture that it is in, or 0 */
@@ -57,8 +58,9 @@ allfold_status gpu_check_message(gpu *self, const message *work, void *stream, b
 /* What the newest check found. Copy it to queue the call after another check. */
 const gpu_call *gpu_checked(const gpu *self);
 
-/* What a CUDA call's signature says of its memory: see mirror/muster.h. */
-allfold_memory gpu_signed_memory(const gpu *self);
+/* What the signature of the collective that has just been checked says of its memory: see
+ * mirror/muster.h. One that says ALLFOLD_HOST needs no set-up. */
+allfold_memory gpu_sign_memory(gpu *self, allfold_collective collective);
 
 /* Whether queueing a collective will return without waiting for other ranks. */
 bool gpu_is_set_up(const gpu *self);
@@ -76,6 +78,9 @@ bool gpu_has_ended(gpu *self, uint32_t number);
 
 /* Waits until the turn has ended, and returns its status. Any thread may wait. */
 allfold_status gpu_wait(gpu *self, uint32_t number);
+
+/* Returns false if every numbered turn that has ended was done well. */
+bool gpu_find_spoiled(gpu *self, uint32_t *last_good);
 
 /* Waits for every turn that is queued, and for graphs that have been launched. */
 allfold_status gpu_sync(gpu *self);

@@ -1,11 +1,65 @@
-/* A rank's turns. */
+/* What a rank remembers of its turns. Only the thread that issues calls changes it. */
 #ifndef ALLFOLD_EXEC_GPU_LEDGER_H
 #define ALLFOLD_EXEC_GPU_LEDGER_H
 
+#include "exec/gpu/seat.h"
 #include "exec/gpu/turn.h"
+
+/* Queueing waits while so many numbered turns are pending. */
+enum { LEDGER_TURNS = 1024 };
+
+typedef struct capture capture;
 
 typedef struct ledger {
     _Atomic uint32_t newest;
+    /* Of each pending turn: 0 for messages, or 1 << 32 | the collective's sequence number. */
+    _Atomic uint64_t calls[LEDGER_TURNS];
+    uint64_t stream_id; /* of the newest */
+    keepsake *first_kept, *last_kept;
+    cuda_event handover; /* from a default stream to the private one */
+
+    /* While a graph lives, every turn waits for `order` and records it. */
+    cuda_event order;
+    capture *captures; /* newest first */
+    atomic_int graphs; /* captures that are not gone */
+    int capture_count;
+
+    uint32_t next_note;
+    bool is_note_taken[SEAT_NOTES];
+
+    /* Under the lock of turn.c: the newest collective of a rank with a twin. */
+    struct gpu *next_twin;
+    uint64_t twin_job, twin_stream;
+    uint32_t twin_first, twin_last; /* the calls that it has put on that stream in a row */
 } ledger;
+
+/* ---- capture.c ---- */
+
+/* The context has been entered. Each has the stream wait for the turn before, or the next turn for
+ * this one. */
+allfold_status capture_begin(gpu *self, cuda_stream stream, uint64_t stream_id, uint64_t id, capture **found);
+allfold_status capture_end(gpu *self, cuda_stream stream, capture *found);
+
+void capture_keep(capture *found, keepsake *kept);
+
+/* Releases what graphs that are gone have kept. Returns whether none is left. */
+bool capture_reap(gpu *self);
+
+/* Whether a graph that has been launched may still run a turn. Any thread may ask. */
+bool capture_is_busy(const gpu *self);
+
+/* ---- turn.c ---- */
+
+/* Releases the keepsakes of numbered turns up to `ended`. */
+void turn_reap(gpu *self, uint32_t ended);
+
+void turn_forget_twin(gpu *self);
+
+/* ---- wait.c ---- */
+
+void gpu_await(gpu *self, uint32_t number);
+
+/* Fails the communicator if the context has failed. It seldom really looks. */
+void gpu_check_health(gpu *self, int64_t now);
 
 #endif

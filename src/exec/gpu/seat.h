@@ -72,7 +72,6 @@ typedef struct seat {
     uint32_t halted;     /* it has stopped for good, and touches no buffer any more */
     uint32_t awaited;    /* from a leader's host: one more than a rank that has not arrived, or 0 */
     uint32_t has_looped; /* a leader's kernel has had to wait for a follower's next round */
-    uint32_t users;      /* processes that have the pages */
     hold_up hold_up;
     quarrel quarrel;
     ferry ferry __attribute__((aligned(64)));

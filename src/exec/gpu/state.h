@@ -47,11 +47,12 @@ struct gpu {
     struct mirror *mirror;
     struct messenger *messenger;
     bool is_set_up;
+    bool has_signed_open; /* a call was signed before its kind of memory was settled */
     bool is_mixed; /* some ranks pass host memory where others pass CUDA memory */
     bool has_twin; /* another rank may run in this process, on this GPU */
 
     ledger turns;
-    watch_observer observer;
+    watch_observer observer; /* sets the seat's `failed` */
     activity activity;
     chore teardown;
     cuda_stream idle_stream; /* never given work: asking about it shows the context's health */
@@ -61,9 +62,6 @@ struct gpu {
 
 /* After a check. It does nothing the second time, and enters the context itself. */
 allfold_status gpu_open(gpu *self);
-
-/* Unmaps a seat. The last of its users discards the pages. */
-void seat_leave(seat *place);
 
 void gpu_add_part(gpu *self, gpu_part *part);
 

@@ -19,6 +19,8 @@ typedef struct turn {
     batch ops; /* on the stream on which the turn really runs */
     bool is_captured;
     uint32_t number; /* unless it is captured */
+    struct capture *capture;
+    int capture_mode;
 } turn;
 
 /* Enters the rank's context, and has the stream wait for the turn before. If it succeeds, turn_end

@@ -34,7 +34,6 @@ struct Block {
     int course;
     uint32_t rounds;     /* of the crew; 0 unless one of it stages */
     uint32_t blocker;    /* a rank that it waits for */
-    bool may_be_exposed; /* the crew's notices may have gone out */
     Cursor lanes[ALLFOLD_PLAN_LANES];
     block_range table_room[2 * NEAR_MOST_RANKS];
     uint4 plan_room[512];

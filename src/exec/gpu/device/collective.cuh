@@ -18,12 +18,15 @@ static DEVICE bool work(const collective_args &args, Block &self, uint32_t round
     return run_lanes(args, self, round, self.rounds ? round + 1 : rounds);
 }
 
-/* Tells the station's other blocks, and every near station that may use the crew's buffers. */
+/* Tells the station's other blocks, and once the notices are out every station that may use the
+ * crew's buffers. */
 static DEVICE void close_run(const collective_args &args, const Block &self) {
     __syncthreads();
+    const bool is_exposed =
+        is_of_run(load_relaxed(notice_in(args.inbox, self.run, self.ranks.crew[0])), self.run);
     EACH_OF(near, args.near_count) {
         const neighbour &peer = self.ranks.near[near];
-        if (peer.post && (peer.seat || (self.may_be_exposed && peer.is_mapped)))
+        if (peer.post && (peer.seat || (is_exposed && peer.is_mapped)))
             store_release(&((inbox *)peer.post)->closed[self.run % 2], self.run);
     }
 }
@@ -194,7 +197,7 @@ KERNEL(KERNEL_THREADS, 2) allfold_collective_kernel(ARGUMENTS collective_args ar
                 continue;
             return;
         }
-        if (is_well)
+        if (is_running)
             close_run(args, self);
         return stop(args, is_running);
     }

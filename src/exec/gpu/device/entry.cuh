@@ -89,12 +89,15 @@ static DEVICE bool take_notices(const collective_args &args, Block &self) {
     });
 }
 
-static DEVICE void resolve(Block &self, int near, int buffer) {
+/* Returns false if the lender has failed, and taken its buffer back. */
+static DEVICE bool resolve(Block &self, int near, int buffer) {
     const uint64_t *directory = (const uint64_t *)self.ranks.near[near].directory;
     descriptor &part = self.parts[near];
-    if (directory && part.tickets[buffer])
-        part.addresses[buffer] = load_relaxed(directory + ticket_loan(part.tickets[buffer])) +
-                                 ticket_offset(part.tickets[buffer]);
+    if (!directory || !part.tickets[buffer])
+        return true;
+    const uint64_t start = load_relaxed(directory + ticket_loan(part.tickets[buffer]));
+    part.addresses[buffer] = start + ticket_offset(part.tickets[buffer]);
+    return start != 0;
 }
 
 /* All near blocks see the same notices, and so choose alike. */
@@ -117,8 +120,7 @@ static DEVICE bool choose_course(const collective_args &args, Block &self) {
             if (self.rounds < self.parts[self.ranks.crew[i]].rounds)
                 self.rounds = self.parts[self.ranks.crew[i]].rounds;
     }
-    __syncthreads();
-    return true;
+    return __syncthreads_and(agree);
 }
 
 static DEVICE void load_program(const collective_args &args, Block &self, int which) {
@@ -159,7 +161,6 @@ static DEVICE bool start_block(const collective_args &args, Block &self) {
         self.course = COURSE_PLAIN;
         self.rounds = 0;
         self.blocker = ~0U;
-        self.may_be_exposed = args.round > 0;
         move.scale = args.scale;
         move.is_scaled = args.is_scaled;
         move.op = args.own.call.op;
@@ -189,8 +190,6 @@ static DEVICE bool admit(const collective_args &args, Block &self) {
     }
     if (args.near_count > args.crew_count && !await_last_run(args, self))
         return false;
-    if (threadIdx.x == 0)
-        self.may_be_exposed = true;
     if (blockIdx.x == 0)
         post_notices(args, self);
     return true;
