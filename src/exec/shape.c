@@ -97,7 +97,8 @@ allfold_status shape_prepare(executor *self, const task *work) {
     int rank = self->links->rank, size = self->links->size;
     size_t total = 0;
     size_t sent = task_list_blocks(work, ALLFOLD_BUFFER_INPUT, rank, size, self->blocks[0], &total);
-    size_t received = task_list_blocks(work, ALLFOLD_BUFFER_OUTPUT, rank, size, self->blocks[1], &total);
+    size_t received =
+        task_list_blocks(work, ALLFOLD_BUFFER_OUTPUT, rank, size, self->blocks[1], &total);
     of->large = total * of->reducer.element_bytes >= self->streaming_bytes;
     if (of->row->counts == COUNTS_PRIVATE)
         layout_stretch(&of->layout, MAX(sent, received));

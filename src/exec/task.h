@@ -46,8 +46,8 @@ static inline allfold_status task_find_reducer(const task *self, const collectiv
     return ALLFOLD_OK;
 }
 
-/* Where counts vary: fills in the elements of each slot of a buffer, or of its one block. Returns the
- * longest, and puts the sum of all in `*total`. */
+/* Where counts vary: fills in the elements of each slot of a buffer, or of its one block. Returns
+ * the longest, and puts the sum of all in `*total`. */
 static inline size_t task_list_blocks(const task *self, allfold_buffer buffer, int rank, int size,
                                       extent *blocks, size_t *total) {
     const block_table *table = &self->tables[buffer];

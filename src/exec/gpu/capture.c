@@ -1,8 +1,8 @@
 /* Turns that are captured in CUDA graphs.
  *
- * The host does not see a graph's launches. So a graph waits for the rank's `order` event before its
- * first turn and records it after its last, which CUDA does in the order of the launches; and while
- * any graph lives, turns that are not captured do the same. */
+ * The host does not see a graph's launches. So a graph waits for the rank's `order` event before
+ * its first turn and records it after its last, which CUDA does in the order of the launches; and
+ * while any graph lives, turns that are not captured do the same. */
 #include <stdlib.h>
 
 #include "exec/gpu/state.h"
@@ -62,8 +62,9 @@ typedef struct frontier {
 
 static allfold_status find_frontier(cuda_stream stream, frontier *found) {
     int state = 0;
-    TRY(cuda_check(cuda.capture_info(stream, &state, NULL, &found->graph, &found->nodes, &found->count),
-                   "ask about the stream's capture"));
+    TRY(cuda_check(
+        cuda.capture_info(stream, &state, NULL, &found->graph, &found->nodes, &found->count),
+        "ask about the stream's capture"));
     return state == CUDA_CAPTURE_ACTIVE
                ? ALLFOLD_OK
                : error_set(ALLFOLD_ERR_CUDA, "the stream's capture has ended or failed");

@@ -137,7 +137,8 @@ allfold_status gpu_check(gpu *self, const task *work, void *stream, bool is_awai
 }
 
 allfold_status gpu_check_message(gpu *self, const message *work, void *stream, bool is_awaited) {
-    const inspection asked = {{work->bytes ? work->buffer : NULL}, {"the buffer"}, is_awaited, self->is_mixed};
+    const inspection asked = {
+        {work->bytes ? work->buffer : NULL}, {"the buffer"}, is_awaited, self->is_mixed};
     self->checked = (gpu_call){.bytes = {work->bytes}};
     return inspect(self, &asked, stream);
 }

@@ -37,7 +37,8 @@ typedef struct ledger {
 
 /* The context has been entered. Each has the stream wait for the turn before, or the next turn for
  * this one. */
-allfold_status capture_begin(gpu *self, cuda_stream stream, uint64_t stream_id, uint64_t id, capture **found);
+allfold_status capture_begin(gpu *self, cuda_stream stream, uint64_t stream_id, uint64_t id,
+                             capture **found);
 allfold_status capture_end(gpu *self, cuda_stream stream, capture *found);
 
 void capture_keep(capture *found, keepsake *kept);

@@ -48,8 +48,8 @@ struct gpu {
     struct messenger *messenger;
     bool is_set_up;
     bool has_signed_open; /* a call was signed before its kind of memory was settled */
-    bool is_mixed; /* some ranks pass host memory where others pass CUDA memory */
-    bool has_twin; /* another rank may run in this process, on this GPU */
+    bool is_mixed;        /* some ranks pass host memory where others pass CUDA memory */
+    bool has_twin;        /* another rank may run in this process, on this GPU */
 
     ledger turns;
     watch_observer observer; /* sets the seat's `failed` */

@@ -60,7 +60,8 @@ allfold_status turn_take_notes(gpu *self, const turn *now, size_t bytes, uint32_
         if (!oldest || (!now->is_captured && oldest->number == now->number))
             return error_set(ALLFOLD_ERR_NO_MEMORY,
                              "CUDA graphs hold more of the communicator's calls than fit its %d "
-                             "notes; destroy some graphs", SEAT_NOTES);
+                             "notes; destroy some graphs",
+                             SEAT_NOTES);
         gpu_await(self, oldest->number);
         turn_reap(self, oldest->number);
     }

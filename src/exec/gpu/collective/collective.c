@@ -78,8 +78,8 @@ static allfold_status check_own_block(const collectives *self, const task *work)
     for (allfold_buffer buffer = 0; buffer <= ALLFOLD_BUFFER_OUTPUT; buffer++) {
         if (!collective_has_buffer(row, buffer, comm->rank, work->signature.root))
             return ALLFOLD_OK;
-        counts[buffer] = work->tables[buffer].counts ? work->tables[buffer].counts[comm->rank]
-                                                     : work->count;
+        counts[buffer] =
+            work->tables[buffer].counts ? work->tables[buffer].counts[comm->rank] : work->count;
     }
     if (counts[0] == counts[1])
         return ALLFOLD_OK;
@@ -174,7 +174,8 @@ static void launch(const collectives *self, const task *work, const gpu_call *ca
         args.courses[i] = of->courses[i];
         channels = MAX(channels, of->courses[i].channels);
     }
-    for (uint32_t kernels = count_kernels(self, work, call, part); args.round < kernels; args.round++) {
+    for (uint32_t kernels = count_kernels(self, work, call, part); args.round < kernels;
+         args.round++) {
         args.is_last = args.round + 1 == kernels;
         crew_await_followers(self, ops);
         batch_launch(ops, self->owner->kernels[KERNEL_COLLECTIVE].function,

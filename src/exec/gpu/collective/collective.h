@@ -108,6 +108,6 @@ void crew_close(gpu_part *part);
 
 /* order.c: what the rank's proxy is to move in a call. It is kept with the turn. */
 allfold_status order_make(collectives *self, const task *work, const gpu_shape *of, const turn *now,
- descriptor *part);
+                          descriptor *part);
 
 #endif

@@ -33,17 +33,17 @@ void crew_await_followers(const collectives *self, batch *ops) {
         wait_at(ops, self->site->near[self->site->crew[i]].seat_address, GATE_ARRIVED);
 }
 
-static seat *follower_seat(const collectives *self, int member) {
-    return self->site->near[self->site->crew[member]].seat;
+static seat *follower_seat(const collectives *self, int place) {
+    return self->site->near[self->site->crew[place]].seat;
 }
 
 static bool has_arrived(const seat *place) {
     return word_read(&place->gate.state) & GATE_ARRIVED;
 }
 
-/* `failed` has been set. A kernel starts after the stream has arrived and then reads that, so if the
- * stream has not arrived now, no kernel is using the rank's buffers and none will. A leader need not
- * hold back: its own stream keeps its kernel in order. */
+/* `failed` has been set. A kernel starts after the stream has arrived and then reads that, so if
+ * the stream has not arrived now, no kernel is using the rank's buffers and none will. A leader
+ * need not hold back: its own stream keeps its kernel in order. */
 static void try_to_let_go(collectives *self, bool is_patient) {
     seat *own = self->owner->seat;
     if (!self->is_station && is_patient && has_arrived(own) && !word_read(&own->halted) &&
@@ -83,7 +83,8 @@ static void word_quarrel(collectives *self, const quarrel *told) {
     const signature *mine = &told->mine, *theirs = &told->theirs;
     const char *type = allfold_dtype_name((allfold_dtype)mine->dtype);
     text out = {0};
-    text_add(&out, "%s #%u: ", collective_name(mine->collective), watch_call_number(mine->sequence));
+    text_add(&out, "%s #%u: ", collective_name(mine->collective),
+             watch_call_number(mine->sequence));
     if (told->kind == QUARREL_MISFIT)
         text_add(&out, "rank %u sends %llu x %s, and rank %d expects %llu x %s", told->peer,
                  (unsigned long long)theirs->count, type, comm->rank,
@@ -92,8 +93,9 @@ static void word_quarrel(collectives *self, const quarrel *told) {
         text_add(&out,
                  "%s ran %s #%u where rank %d ran that; all ranks must capture the same calls, and "
                  "launch their graphs in the same order",
-                 job_rank_name(comm->job, (int)told->peer).chars, collective_name(theirs->collective),
-                 watch_call_number(theirs->sequence), comm->rank);
+                 job_rank_name(comm->job, (int)told->peer).chars,
+                 collective_name(theirs->collective), watch_call_number(theirs->sequence),
+                 comm->rank);
     self->verdict.status = ALLFOLD_ERR_MISMATCH;
     snprintf(self->verdict.text, sizeof self->verdict.text, "%s", out.chars);
 }

@@ -13,7 +13,7 @@ static void release(keepsake *kept) {
     kept_order *self = CONTAINER_OF(kept, kept_order, kept);
     if (self->captured_for)
         proxy_count_graphs(self->captured_for, -1);
-    free(self->order);
+    proxy_order_free(self->order);
     free(self);
 }
 

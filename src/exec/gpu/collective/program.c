@@ -138,7 +138,8 @@ static allfold_status list_ports(const binder *self, const step *from, port_list
             if (++list->count > STEP_MOST_PORTS)
                 return error_set(ALLFOLD_ERR_UNSUPPORTED,
                                  "a step on a GPU has at most %d sources and destinations; name "
-                                 "another algorithm", STEP_MOST_PORTS);
+                                 "another algorithm",
+                                 STEP_MOST_PORTS);
         }
     }
     return ALLFOLD_OK;
@@ -192,7 +193,8 @@ static void set_lanes(const binder *self) {
         any_waits |= plan->steps[i].waits;
     for (int lane = 0; lane < plan->lanes; lane++) {
         int length = plan->lane_length[lane];
-        while (!any_waits && length > 0 && self->steps[plan->lane_first[lane] + length - 1].ports == 0)
+        while (!any_waits && length > 0 &&
+               self->steps[plan->lane_first[lane] + length - 1].ports == 0)
             length--;
         head->lane_first[lane] = (uint32_t)plan->lane_first[lane];
         head->lane_length[lane] = (uint32_t)length;

@@ -20,7 +20,8 @@ static allfold_status survey(const plan_request *request, score *made) {
     demand *most = &made->needs;
     size_t work = 0;
     int seen = 0;
-    for (; seen < request->size && (seen < NEAR_MOST_RANKS || work < MOST_SURVEYED_OPERANDS); seen++) {
+    for (; seen < request->size && (seen < NEAR_MOST_RANKS || work < MOST_SURVEYED_OPERANDS);
+         seen++) {
         wiring one = {0};
         allfold_status status = wiring_open(&one, request, (request->root + seen) % request->size);
         if (status == ALLFOLD_OK) {

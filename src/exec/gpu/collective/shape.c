@@ -87,8 +87,8 @@ static size_t find_channels(const cutter *self, const demand *needs, size_t most
     return slot / element / self->grain * self->grain;
 }
 
-/* Every channel gets as many tiles as any other. Private counts must not change the pieces, so their
- * rounds are as many whole pieces as the staging holds, or one for each channel. */
+/* Every channel gets as many tiles as any other. Private counts must not change the pieces, so
+ * their rounds are as many whole pieces as the staging holds, or one for each channel. */
 static allfold_status cut(const cutter *self, const score *of, const demand *needs, size_t most,
                           size_t round_count, course *made) {
     const bool is_private = self->row->counts == COUNTS_PRIVATE;
@@ -100,7 +100,8 @@ static allfold_status cut(const cutter *self, const score *of, const demand *nee
                          "algorithm");
     if (is_private) {
         size_t share = made->part / made->channels / self->grain * self->grain;
-        piece = MIN(MIN(piece, 8 * GOOD_SLOT_BYTES / self->shape->element_bytes), MAX(share, self->grain));
+        piece = MIN(MIN(piece, 8 * GOOD_SLOT_BYTES / self->shape->element_bytes),
+                    MAX(share, self->grain));
         made->round_count = made->part = made->part / piece * piece;
     } else {
         size_t tiles = round_up(divide_up(made->part, piece), made->channels);
@@ -151,7 +152,8 @@ static allfold_status cut_courses(const cutter *self, const score *mapped) {
     if (!mapped)
         return ALLFOLD_OK;
     const algorithm_id id = mapped->request.recipe.algorithm;
-    const bool is_whole = !is_alike && (id == ALGORITHM_MESH_ONE_SHOT || id == ALGORITHM_MESH_TWO_SHOT);
+    const bool is_whole =
+        !is_alike && (id == ALGORITHM_MESH_ONE_SHOT || id == ALGORITHM_MESH_TWO_SHOT);
     if (!is_alike) {
         needs = mapped->needs;
         most = mapped->cell_stride;
@@ -196,11 +198,13 @@ allfold_status gpu_shape_find(collectives *self, const task *work, const gpu_sha
     const signature *call = &work->signature;
     const recipe *named = &work->named;
     const bool is_private = collective_rows[call->collective].counts == COUNTS_PRIVATE;
-    const uint64_t key[3] = {
-        is_private ? 0 : work->count,
-        (uint64_t)call->root << 32 | (uint32_t)call->collective << 16 | (uint32_t)call->dtype << 8 | 1,
-        (uint32_t)named->outer << 16 | (uint32_t)named->inner << 8 | named->algorithm};
-    gpu_shape *of = &self->shapes[hash_mix(key[0] ^ key[1] << 20 ^ key[1] ^ key[2] << 40) >> (64 - GPU_SHAPE_BITS)];
+    const uint64_t key[3] = {is_private ? 0 : work->count,
+                             (uint64_t)call->root << 32 | (uint32_t)call->collective << 16 |
+                                 (uint32_t)call->dtype << 8 | 1,
+                             (uint32_t)named->outer << 16 | (uint32_t)named->inner << 8 |
+                                 named->algorithm};
+    gpu_shape *of = &self->shapes[hash_mix(key[0] ^ key[1] << 20 ^ key[1] ^ key[2] << 40) >>
+                                  (64 - GPU_SHAPE_BITS)];
     if (memcmp(of->key, key, sizeof key) != 0) {
         of->key[1] = 0;
         TRY(learn(self, work, of));

@@ -30,7 +30,8 @@ void staging_place(const collectives *self, const task *work, const gpu_shape *o
     const site *place = self->site;
     for (allfold_buffer buffer = 0; buffer <= ALLFOLD_BUFFER_OUTPUT; buffer++)
         if (part->flags & PART_STAGES << buffer)
-            part->addresses[buffer] = place->staging_at_leader + find_offset(self, work, of, buffer);
+            part->addresses[buffer] =
+                place->staging_at_leader + find_offset(self, work, of, buffer);
     if (place->staging_depth > 1)
         part->staging_stride = (uint32_t)(place->staging_bytes + STAGING_SPARE_BYTES);
 }
@@ -50,7 +51,8 @@ static void copy_round(const stager *self, allfold_buffer buffer, size_t round) 
     const size_t element = self->shape->element_bytes, round_count = self->shape->round_count;
     if (!(self->part->flags & PART_STAGES << buffer))
         return;
-    const cuda_address staging = self->owner->site->staging + round % 2 * self->part->staging_stride +
+    const cuda_address staging = self->owner->site->staging +
+                                 round % 2 * self->part->staging_stride +
                                  find_offset(self->owner, work, self->shape, buffer);
     size_t slots = row->holds[buffer] == HOLDS_BLOCKS ? size : 1, together = 1;
     if (row->counts == COUNTS_EQUAL && round_count == work->count) {
@@ -63,7 +65,8 @@ static void copy_round(const stager *self, allfold_buffer buffer, size_t round) 
                                  : self->owner->tables[buffer * size + slot];
         const size_t done = MIN(round * round_count, block.count);
         const size_t bytes = together * MIN(block.count - done, round_count) * element;
-        const cuda_address own = (uintptr_t)pointer_of(work, buffer) + (block.first + done) * element;
+        const cuda_address own =
+            (uintptr_t)pointer_of(work, buffer) + (block.first + done) * element;
         const cuda_address staged = staging + slot * round_count * element;
         if (buffer == ALLFOLD_BUFFER_INPUT)
             batch_copy(self->ops, staged, own, bytes);

@@ -28,8 +28,8 @@ wire *wiring_find(const wiring *self, int peer, int id, bool outgoing) {
     return bsearch(&wanted, self->wires, (size_t)self->count, sizeof(wire), compare_wires);
 }
 
-/* A lane that only waits for signals, and that no other waits for, merely keeps the rank from ending
- * before its peers. Returns a bit for each of the others. */
+/* A lane that only waits for signals, and that no other waits for, merely keeps the rank from
+ * ending before its peers. Returns a bit for each of the others. */
 static unsigned find_working_lanes(const allfold_plan *plan) {
     unsigned lanes = 0;
     for (const step *each = plan->steps; each < plan->steps + plan->step_count; each++) {
@@ -51,10 +51,10 @@ static int list_uses(const allfold_plan *plan, wire *wires) {
             int peer = item->kind == OPERAND_BUFFER ? -1 : operand_next_peer(plan, item, 0);
             for (; peer >= 0; peer = operand_next_peer(plan, item, peer + 1), count++)
                 if (wires)
-                    wires[count] = (wire){
-                        .link = {peer, operand_link_id(item), item->written, (uint32_t)each->chunks},
-                        .has_data = item->form != ALLFOLD_FORM_SIGNAL,
-                        .is_needed = working >> each->lane & 1};
+                    wires[count] = (wire){.link = {peer, operand_link_id(item), item->written,
+                                                   (uint32_t)each->chunks},
+                                          .has_data = item->form != ALLFOLD_FORM_SIGNAL,
+                                          .is_needed = working >> each->lane & 1};
         }
     }
     return count;

@@ -32,8 +32,8 @@ struct Block {
     int near; /* the place of the rank that it works for */
     uint32_t channel;
     int course;
-    uint32_t rounds;     /* of the crew; 0 unless one of it stages */
-    uint32_t blocker;    /* a rank that it waits for */
+    uint32_t rounds;  /* of the crew; 0 unless one of it stages */
+    uint32_t blocker; /* a rank that it waits for */
     Cursor lanes[ALLFOLD_PLAN_LANES];
     block_range table_room[2 * NEAR_MOST_RANKS];
     uint4 plan_room[512];
