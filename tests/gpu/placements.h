@@ -5,7 +5,7 @@
  *
  *     MATRIX_PLACEMENT=crew,threads MATRIX_RANKS=3 MATRIX_SETTINGS="log_level=debug" PROGRAM
  *
- * MATRIX_VERBOSE=1 tells each job and its time. */
+ * MATRIX_VERBOSE=1 tells each job and its time. For more, see rehearsal.h. */
 #ifndef ALLFOLD_TESTS_GPU_PLACEMENTS_H
 #define ALLFOLD_TESTS_GPU_PLACEMENTS_H
 
@@ -15,8 +15,8 @@
 
 /* Their names are these in lower case, without ON_. Staged ones go through pinned host memory. */
 typedef enum gpu_placement {
-    ON_CREW, /* processes on one GPU, which a leader serves */
- ON_CREW_VMM, /* with one way to map memory */
+    ON_CREW,     /* processes on one GPU, which a leader serves */
+    ON_CREW_VMM, /* with one way to map memory */
     ON_CREW_IPC,
     ON_CREW_STAGED,
     ON_THREADS, /* of one process, on one GPU */

@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "base/util.h"
 #include "matrix/values.h"
 #include "support/harness.h"
@@ -110,7 +109,8 @@ static char *take(stage_side *side, int pool, size_t bytes) {
 static void allocate(stage *self, int which, size_t bytes) {
     stage_side *side = &self->sides[which];
     side->bytes = GUARD + bytes + GUARD;
-    side->memory = take(side, is_in(self, self->scene.shared[which]), side->bytes);
+    side->memory =
+        take(side, !self->on_device && is_in(self, self->scene.shared[which]), side->bytes);
     side->wanted = take(side, 2, side->bytes);
     side->buffer = side->memory + GUARD - is_in(self, self->scene.askew);
     memset(side->memory, POISON, side->bytes);
@@ -222,9 +222,17 @@ static allfold_status dispatch(allfold_comm *comm, const scene *it, arguments in
     test_fail(__FILE__, __LINE__, "there is no scene for collective %d", (int)it->collective);
 }
 
+static char *given_buffer(const stage *self, int which) {
+    char *buffer = self->sides[which].buffer;
+    const stage_side *holder = &self->sides[which];
+    if (!ranges_overlap(buffer, 1, holder->memory, holder->bytes))
+        holder = &self->sides[!which];
+    return self->on_device ? holder->twin + (buffer - holder->memory) : buffer;
+}
+
 /* The call gets copies of its arrays and its scale, which are spoilt as soon as it returns. */
 allfold_status stage_call(stage *self) {
-    static struct {
+    static _Thread_local struct {
         size_t counts[2][MOST_SCENE_RANKS], offsets[2][MOST_SCENE_RANKS];
         double scale;
     } lent;
@@ -235,17 +243,17 @@ allfold_status stage_call(stage *self) {
         given[which] = (arguments){.count = side->counts[0]};
         if (side->ignored && is_in(self, it->blank))
             continue;
-        given[which].buffer = side->buffer;
+        given[which].buffer = given_buffer(self, which);
         given[which].counts = memcpy(lent.counts[which], side->counts, sizeof side->counts);
         if (is_in(self, it->shuffled))
             given[which].offsets = memcpy(lent.offsets[which], side->offsets, sizeof side->offsets);
     }
     lent.scale = it->scale;
-    allfold_call call = ALLFOLD_CALL_INIT;
+    allfold_call call = self->on_device ? *self->on_device : (allfold_call)ALLFOLD_CALL_INIT;
     call.algorithm = it->algorithm;
     call.scale = it->scale != 0 ? &lent.scale : NULL;
     call.request = is_in(self, it->requested) ? &self->request : NULL;
-    bool plain = !call.algorithm && !call.scale && !call.request;
+    bool plain = !call.algorithm && !call.scale && !call.request && !self->on_device;
     allfold_status status =
         dispatch(self->comm, it, given[SEND], given[RECV], plain ? NULL : &call);
     memset(&lent, POISON, sizeof lent);
@@ -261,10 +269,42 @@ static text describe(const stage *self) {
              self->size, it->count, allfold_dtype_name(it->dtype), allfold_op_name(it->op),
              it->root, it->scale);
     text_add(&words,
-             " (in place %x, shared %x and %x, shuffled %x, blank %x, askew %x, requested %x)",
+             " (in place %x, shared %x and %x, shuffled %x, blank %x, askew %x, requested %x)%s",
              it->in_place & all, it->shared[SEND] & all, it->shared[RECV] & all, it->shuffled & all,
-             it->blank & all, it->askew & all, it->requested & all);
+             it->blank & all, it->askew & all, it->requested & all, self->remark.chars);
     return words;
+}
+
+static _Noreturn void tell_difference(const stage *self, int which) {
+    const stage_side *side = &self->sides[which];
+    size_t width = allfold_dtype_size(self->scene.dtype), first = SIZE_MAX, last = 0, wrong = 0;
+    for (size_t at = 0; at < side->bytes; at++) {
+        if (side->memory[at] != side->wanted[at]) {
+            first = MIN(first, at);
+            last = at;
+            wrong++;
+        }
+    }
+    size_t start = GUARD - is_in(self, self->scene.askew);
+    text words = describe(self);
+    text_add(&words, ": %zu of the %zu bytes of %s are wrong, from %td to %td, first ", wrong,
+             side->bytes - GUARD - GUARD, which == SEND ? "send" : "recv",
+             (ptrdiff_t)(first - start), (ptrdiff_t)(last - start));
+    int block = 0;
+    while (block < side->blocks &&
+           (first - start) / width - side->offsets[block] >= side->counts[block])
+        block++;
+    if (block < side->blocks)
+        text_add(&words, "at element %zu of %zu in block %d:",
+                 (first - start) / width - side->offsets[block], side->counts[block], block);
+    else
+        text_add(&words, "outside the blocks:");
+    for (size_t at = first; at < MIN(first + 8, side->bytes); at++)
+        text_add(&words, " %02x", (uint8_t)side->memory[at]);
+    text_add(&words, " should be");
+    for (size_t at = first; at < MIN(first + 8, side->bytes); at++)
+        text_add(&words, " %02x", (uint8_t)side->wanted[at]);
+    test_fail(__FILE__, __LINE__, "%s", words.chars);
 }
 
 void stage_check(stage *self, allfold_status status) {
@@ -272,19 +312,9 @@ void stage_check(stage *self, allfold_status status) {
         status = allfold_request_wait(self->request);
     CHECK_THAT(status == ALLFOLD_OK, "%s: %s: %s", describe(self).chars,
                allfold_status_name(status), allfold_last_error());
-    for (int which = SEND; which <= RECV; which++) {
-        const stage_side *side = &self->sides[which];
-        if (memcmp(side->memory, side->wanted, side->bytes) == 0)
-            continue;
-        size_t at = 0;
-        while (side->memory[at] == side->wanted[at])
-            at++;
-        test_fail(__FILE__, __LINE__,
-                  "%s: byte %td of %s, which has %zu, is %02x and should be %02x",
-                  describe(self).chars, (ptrdiff_t)at - GUARD + is_in(self, self->scene.askew),
-                  which == SEND ? "send" : "recv", side->bytes - GUARD - GUARD,
-                  (uint8_t)side->memory[at], (uint8_t)side->wanted[at]);
-    }
+    for (int which = SEND; which <= RECV; which++)
+        if (memcmp(self->sides[which].memory, self->sides[which].wanted, self->sides[which].bytes))
+            tell_difference(self, which);
 }
 
 void stage_play(stage *self, allfold_comm *comm, const scene *wanted) {

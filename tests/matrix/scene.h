@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "allfold.h"
+#include "base/text.h"
 
 enum { MOST_SCENE_RANKS = 32 };
 enum { SEND, RECV };
@@ -26,6 +27,7 @@ typedef struct scene {
     uint32_t blank;     /* these pass NULL for what the call ignores, */
     uint32_t askew;     /* these have buffers at odd addresses, */
     uint32_t requested; /* and these make a request */
+    uint64_t salt;      /* gives other values, and leaves the counts alone */
 } scene;
 
 typedef struct stage_side {
@@ -36,6 +38,7 @@ typedef struct stage_side {
     char *memory, *wanted; /* with guards; as it is, and as the call must leave it */
     size_t bytes;
     char *buffer; /* what the call is given */
+    char *twin;   /* a copy of `memory` on a device, in which the call is given its place instead */
     size_t counts[MOST_SCENE_RANKS], offsets[MOST_SCENE_RANKS];
     int blocks;
     bool ignored;
@@ -48,6 +51,8 @@ typedef struct stage {
     scene scene;
     stage_side sides[2];
     allfold_request *request;
+    const allfold_call *on_device; /* the options with which a call on twins starts */
+    text remark;                   /* for a failure */
 } stage;
 
 /* Draws the seed, the root and the sets of ranks. A set is empty, full or mixed. */

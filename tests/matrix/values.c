@@ -75,7 +75,8 @@ static bool rounds(const scene *self) {
 }
 
 static void draw(const scene *self, int rank, int block, size_t count, char *to) {
-    uint64_t state = hash_mix(self->seed + (uint64_t)(rank * MOST_SCENE_RANKS + block));
+    uint64_t state =
+        hash_mix(self->seed + (self->salt << 16) + (uint64_t)(rank * MOST_SCENE_RANKS + block));
     size_t bytes = count * (size_t)reference_types[self->dtype].element_bytes;
     float singles[PERIOD];
     double doubles[PERIOD];
@@ -107,7 +108,7 @@ void values_input(const scene *self, int rank, int block, size_t count, char *to
 }
 
 void values_combined(const scene *self, int ranks, int block, size_t count, char *to) {
-    static _Alignas(16) char inputs[MOST_SCENE_RANKS][PERIOD_BYTES];
+    _Alignas(16) char inputs[MOST_SCENE_RANKS][PERIOD_BYTES];
     const void *sources[MOST_SCENE_RANKS];
     bool partial[MOST_SCENE_RANKS] = {false};
     size_t period = MIN(count, PERIOD * values_group(self->op));
