@@ -115,7 +115,7 @@ static bool make_room(lending *self) {
     if (self->first_free < self->room || self->room == BOOK_LOANS)
         return self->first_free < self->room;
     uint32_t room = MAX(2 * self->room, 16);
-    loan **larger = realloc(self->loans, room * sizeof *larger);
+    loan **larger = realloc(self->loans, room * sizeof(loan *));
     if (!larger)
         return false;
     for (self->loans = larger; self->room < room; self->room++)
