@@ -27,7 +27,7 @@ static allfold_status queue_one(const member *one, int rank, const trial *now) {
     }
 }
 
-void calls_queue(const crew *self, const trial *now, int first, int end) {
+static void calls_queue(const crew *self, const trial *now, int first, int end) {
     if (now->operation == SENDRECV)
         CHECK_OK(allfold_group_start());
     for (int rank = first; rank < end; rank++) {
@@ -40,35 +40,32 @@ void calls_queue(const crew *self, const trial *now, int first, int end) {
         CHECK_OK(allfold_group_end(NULL));
 }
 
-static cuda_result (*launch_graph)(void *graph, cuda_stream stream);
+/* Not replay_launch, whose search for the symbol would be timed too. */
+static cuda_result (*launch_graph)(void *runnable, cuda_stream stream);
 
 void calls_capture(crew *self, const trial *now, int calls) {
-    cuda_result (*begin)(cuda_stream, int) = device_symbol("cuStreamBeginCapture_v2");
-    cuda_result (*finish)(cuda_stream, cuda_graph *) = device_symbol("cuStreamEndCapture");
-    cuda_result (*build)(void **, cuda_graph, uint64_t) =
-        device_symbol("cuGraphInstantiateWithFlags");
-    cuda_result (*destroy)(cuda_graph) = device_symbol("cuGraphDestroy");
     launch_graph = device_symbol("cuGraphLaunch");
     for (int rank = self->first; rank < self->end; rank++) {
         member *one = &self->members[rank];
-        cuda_graph graph = NULL;
-        CHECK_CUDA(begin(one->stream, 0));
+        replay_begin(one->stream);
         for (int i = 0; i < calls; i++)
             calls_queue(self, now, rank, rank + 1);
-        CHECK_CUDA(finish(one->stream, &graph));
-        CHECK_CUDA(build(&one->graph, graph, 0));
-        CHECK_CUDA(destroy(graph));
+        one->graph = replay_end(one->stream);
     }
 }
 
-void calls_replay(const member *one) {
-    CHECK_CUDA(launch_graph(one->graph, one->stream));
+void calls_repeat(const crew *self, const trial *now, int first, int end) {
+    if (!self->members[first].graph.runnable) {
+        calls_queue(self, now, first, end);
+        return;
+    }
+    for (int rank = first; rank < end; rank++)
+        CHECK_CUDA(launch_graph(self->members[rank].graph.runnable, self->members[rank].stream));
 }
 
 void calls_drop_graphs(crew *self) {
-    cuda_result (*destroy)(void *) = device_symbol("cuGraphExecDestroy");
     for (int rank = self->first; rank < self->end; rank++) {
-        CHECK_CUDA(destroy(self->members[rank].graph));
-        self->members[rank].graph = NULL;
+        replay_delete(self->members[rank].graph);
+        self->members[rank].graph = (replay){0};
     }
 }

@@ -28,7 +28,7 @@ typedef struct member {
     cuda_stream stream;
     char *inputs[2], *outputs[2]; /* registered, and not */
     char *scratch;
-    void *graph;
+    replay graph;
 } member;
 
 enum { MOST_COMMS = 4 };
@@ -67,10 +67,9 @@ void crew_connect(crew *self, const row *what);
 
 void measure_row(crew *self, const row *what, finding *found);
 
-/* Queues one call for each rank from `first` to before `end`. */
-void calls_queue(const crew *self, const trial *now, int first, int end);
+/* Queues one call, or the graph, for each rank from `first` to before `end`. */
+void calls_repeat(const crew *self, const trial *now, int first, int end);
 void calls_capture(crew *self, const trial *now, int calls);
-void calls_replay(const member *one);
 void calls_drop_graphs(crew *self);
 
 size_t data_count(const trial *now);

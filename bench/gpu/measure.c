@@ -26,11 +26,7 @@ static void *drive(void *argument) {
     crew_meet(self->parties);
     int64_t began = clock_now();
     for (int i = 0; i < self->repeats; i++)
-        if (!members[self->first].graph)
-            calls_queue(self->crew, self->trial, self->first, self->end);
-        else
-            for (int rank = self->first; rank < self->end; rank++)
-                calls_replay(&members[rank]);
+        calls_repeat(self->crew, self->trial, self->first, self->end);
     int64_t queued = (clock_now() - began) / (self->end - self->first);
     for (int rank = self->first; rank < self->end; rank++) {
         CHECK_CUDA(cuda.stream_synchronize(members[rank].stream));
