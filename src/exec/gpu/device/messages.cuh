@@ -121,7 +121,7 @@ static DEVICE_APART void save(Chain &self) {
     self.is_saved = true;
     bookmark *kept = kept_mark(self);
     store_relaxed(&kept->position, self.mark.position);
-    store_relaxed(&kept->item, self.mark.item);
+    store_relaxed(&kept->entry, self.mark.entry);
     if (self.mark.state == MARK_IDLE) {
         store_relaxed(&kept->state, self.mark.state);
         return;
@@ -132,11 +132,11 @@ static DEVICE_APART void save(Chain &self) {
     store_release(&kept->state, self.mark.state);
 }
 
-/* Goes on to the first message from `mark.item` that has a share in this channel. */
+/* Goes on to the first message from `mark.entry` that has a share in this channel. */
 static DEVICE_APART void seek(Chain &self, const errand &work) {
     self.mark.state = MARK_IDLE;
-    for (; self.mark.item < self.of.count; self.mark.item++) {
-        const item next = items_of(work)[self.of.first + self.mark.item];
+    for (; self.mark.entry < self.of.count; self.mark.entry++) {
+        const item next = items_of(work)[self.of.first + self.mark.entry];
         const uint32_t channels = channels_for(next.bytes, uint32_t(self.of.channels));
         if (self.channel >= channels)
             continue;
@@ -161,11 +161,14 @@ static DEVICE_APART void load(Chain &self, const errand &work, uint32_t index, b
     self.is_saved = false;
     const bookmark *kept = kept_mark(self);
     self.mark.position = load_relaxed(&kept->position);
-    self.mark.item = resumes ? load_relaxed(&kept->item) : 0;
+    self.mark.entry = resumes ? load_relaxed(&kept->entry) : 0;
     self.mark.done = resumes ? load_relaxed(&kept->done) : 0;
     /* As if the ring were empty for a receiver, and full for a sender. */
     self.seen = self.mark.position - (self.of.receives ? 0 : self.of.ring_bytes);
+    const uint32_t state = resumes ? load_relaxed(&kept->state) : uint32_t(MARK_IDLE);
     seek(self, work);
+    if (state > MARK_OPEN)
+        self.mark.state = state;
 }
 
 static DEVICE uint64_t room_of(const Chain &self) {
@@ -243,7 +246,7 @@ static DEVICE bool conclude(Chain &self, const errand &work) {
         if (self.seen != self.mark.position)
             return false;
     }
-    self.mark.item++;
+    self.mark.entry++;
     self.mark.done = 0;
     self.is_saved = false;
     seek(self, work);

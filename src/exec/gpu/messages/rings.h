@@ -38,7 +38,7 @@ typedef enum mark_state { MARK_IDLE, MARK_OPEN, MARK_MISMATCHED, MARK_DESERTED }
 typedef struct bookmark {
     uint64_t position; /* bytes ever moved */
     uint64_t done;     /* of the share, with its wrapper */
-    uint32_t item;     /* of the turn's strand */
+    uint32_t entry;    /* of the turn's strand */
     uint32_t state;    /* the last two publish the rest */
     uint64_t timeout;
     wrapper mine, theirs;
