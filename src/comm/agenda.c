@@ -9,7 +9,7 @@
 
 struct party {
     allfold_comm *comm;
-    const task *first; /* collective */
+    const task *first; /* collective that needs the communicator set up */
     int collectives;
     int messages;
     uint64_t capture; /* of the messages */
@@ -71,8 +71,10 @@ allfold_status agenda_add(agenda *self, allfold_comm *comm, const task *work,
     TRY(admit(self, comm, &to));
     TRY(request_make_task(comm, work, made));
     enter(self, *made, call);
-    if (to->collectives++ == 0)
+    to->collectives++;
+    if (!to->first && work->signature.memory == ALLFOLD_MEMORY_AUTO)
         to->first = &(*made)->queued.task;
+    (*made)->deferred.is_early = !to->first && !gpu_is_set_up(comm->gpu);
     if (work->on_gpu)
         (*made)->kind = OF_GPU;
     return ALLFOLD_OK;
@@ -154,7 +156,9 @@ static void refuse_halves(const agenda *self) {
 static int compare(const void *left, const void *right) {
     const allfold_request *a = *(allfold_request *const *)left;
     const allfold_request *b = *(allfold_request *const *)right;
-    int order = COMPARE(job_name(a->comm->job), job_name(b->comm->job));
+    int order = COMPARE(b->deferred.is_early, a->deferred.is_early);
+    if (order == 0)
+        order = COMPARE(job_name(a->comm->job), job_name(b->comm->job));
     if (order == 0)
         order = COMPARE(a->deferred.is_message, b->deferred.is_message);
     if (order == 0 && a->deferred.is_message)
@@ -217,11 +221,13 @@ static void queue_batch(const message_batch *work, allfold_request **calls) {
     }
 }
 
-static void follow(const schedule *plan) {
-    if (plan->batch_count > 0)
-        messages_meet(plan->batches, plan->batch_count);
-    const message_batch *next = plan->batches;
-    for (size_t i = 0; i < plan->count;) {
+static void follow(const agenda *self, const schedule *plan) {
+    size_t i = 0;
+    while (i < plan->count && plan->calls[i]->deferred.is_early)
+        queue_collective(plan->calls[i++]);
+    set_up_all(self);
+    messages_meet(plan->batches, plan->batch_count);
+    for (const message_batch *next = plan->batches; i < plan->count;) {
         if (plan->calls[i]->deferred.is_message) {
             queue_batch(next, &plan->calls[i]);
             i += (size_t)next++->count;
@@ -238,7 +244,7 @@ static void queue_all(const agenda *self) {
                      .batches = malloc((size_t)self->party_count * sizeof *plan.batches)};
     if (plan.calls && plan.messages && plan.streams && plan.batches) {
         draw_up(self, &plan);
-        follow(&plan);
+        follow(self, &plan);
     } else {
         for (allfold_request *each = self->newest; each; each = each->deferred.next)
             settle(each, watch_fail(each->comm->watch, error_no_memory()));
@@ -262,7 +268,6 @@ static void release(allfold_request *self) {
 void agenda_queue(agenda *self) {
     if (self->count > 0) {
         refuse_halves(self);
-        set_up_all(self);
         queue_all(self);
     }
     for (allfold_request *each = self->newest, *next; each; each = next) {

@@ -10,6 +10,7 @@ typedef enum request_kind { OF_TASK, OF_GPU, OF_MESSAGE, OF_OUTCOME } request_ki
 typedef struct deferral {
     gpu_call checked;
     size_t order; /* of the calls */
+    bool is_early; /* it needs no set-up, and comes before the one that a later call needs */
     bool is_message;
     bool is_on_stream;
     bool is_awaited; /* the request stands for the call's end, and not just for its queueing */

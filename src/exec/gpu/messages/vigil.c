@@ -128,7 +128,8 @@ static void sound_alarm(watch_observer *observer) {
 /* Messages have no sequence numbers, so to the watch no call is ever pending. */
 static bool sample(watch_observer *observer, watch_sample *out) {
     messenger *self = CONTAINER_OF(observer, messenger, observer);
-    if (watch_failed(self->owner->comm.watch)) {
+    const gpu_context *comm = &self->owner->comm;
+    if (watch_failed(comm->watch)) {
         vigil_release(self);
         return false;
     }
@@ -137,6 +138,7 @@ static bool sample(watch_observer *observer, watch_sample *out) {
     for (pair *each = self->ready; each && !out->verdict; each = each->next) {
         allfold_status status = visit(self, each, elapsed);
         if (status != ALLFOLD_OK) {
+            error_format("%s: %s", job_rank_name(comm->job, comm->rank).chars, allfold_last_error());
             failure_keep(&self->verdict, status);
             out->verdict = &self->verdict;
         }
