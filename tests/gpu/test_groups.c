@@ -1,4 +1,6 @@
 /* Groups of calls on CUDA memory, and their requests. */
+#include <pthread.h>
+
 #include "parcels.h"
 #include "pattern.h"
 #include "startup_helpers.h"
@@ -182,9 +184,9 @@ static void name_two_streams(allfold_comm *comm, int rank, int size) {
 TEST(a_group_orders_communicators_and_joins_streams) {
     for (int i = 0; i < 2; i++) {
         gpu_placement where = i ? ON_THREADS : ON_CREW;
-        placements_add((placed_job){where, 2, use_in_opposite_orders});
-        placements_add((placed_job){where, 2, group_on_one_rank});
-        placements_add((placed_job){where, 2, name_two_streams});
+        placements_add((placed_job){where, 2, .body = use_in_opposite_orders});
+        placements_add((placed_job){where, 2, .body = group_on_one_rank});
+        placements_add((placed_job){where, 2, .body = name_two_streams});
     }
     placements_run();
 }
@@ -247,8 +249,8 @@ static void fail_one_of_two(allfold_comm *comm, int rank, int size) {
 
 TEST(each_request_of_a_group_keeps_its_own_outcome) {
     for (int i = 0; i < 2; i++) {
-        placements_add((placed_job){i ? ON_THREADS : ON_CREW, 2, ask_for_requests});
-        placements_add((placed_job){i ? ON_THREADS : ON_CREW, 2, fail_one_of_two});
+        placements_add((placed_job){i ? ON_THREADS : ON_CREW, 2, .body = ask_for_requests});
+        placements_add((placed_job){i ? ON_THREADS : ON_CREW, 2, .body = fail_one_of_two});
     }
     placements_run();
 }

@@ -120,7 +120,7 @@ static void pass_everything(allfold_comm *comm, int rank, int size) {
 TEST(messages_arrive_whole_and_in_order_on_every_path) {
     for (size_t i = 0; i < COUNT_OF(every_path); i++)
         if (!TEST_SANITIZED || i % 3 == 0 || every_path[i] == ON_HOST_CREWS)
-            placements_add((placed_job){every_path[i], 3, pass_everything});
+            placements_add((placed_job){every_path[i], 3, .body = pass_everything});
     placements_run();
 }
 
@@ -180,10 +180,10 @@ static void gather_from_many(allfold_comm *comm, int rank, int size) {
 }
 
 TEST(no_grouping_and_no_number_of_peers_or_blocks_deadlocks) {
-    placements_add((placed_job){ON_CREW, 3, group_unevenly});
-    placements_add((placed_job){ON_THREADS, 3, group_unevenly});
-    placements_add((placed_job){ON_CREW, 3, pass_many_channels, "gpu_blocks=1"});
-    placements_add((placed_job){ON_THREADS, 9, gather_from_many});
+    placements_add((placed_job){ON_CREW, 3, .body = group_unevenly});
+    placements_add((placed_job){ON_THREADS, 3, .body = group_unevenly});
+    placements_add((placed_job){ON_CREW, 3, .body = pass_many_channels, .setting = "gpu_blocks=1"});
+    placements_add((placed_job){ON_THREADS, 9, .body = gather_from_many});
     placements_run();
 }
 
@@ -225,8 +225,8 @@ static void mix_with_host_messages(allfold_comm *comm, int rank, int size) {
 }
 
 TEST(host_memory_and_cuda_memory_share_a_communicator) {
-    placements_add((placed_job){ON_CREW, 3, ring_with_a_host_rank});
-    placements_add((placed_job){ON_CREW, 2, mix_with_host_messages});
-    placements_add((placed_job){ON_HOSTS, 2, mix_with_host_messages});
+    placements_add((placed_job){ON_CREW, 3, .body = ring_with_a_host_rank});
+    placements_add((placed_job){ON_CREW, 2, .body = mix_with_host_messages});
+    placements_add((placed_job){ON_HOSTS, 2, .body = mix_with_host_messages});
     placements_run();
 }

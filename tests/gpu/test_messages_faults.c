@@ -64,9 +64,9 @@ static void differ_with_itself(allfold_comm *comm, int rank, int size) {
 TEST(a_receive_that_differs_from_its_send_names_both) {
     capture_log();
     for (int variant = 0; variant < 4; variant++)
-        placements_add((placed_job){kinds[variant % 3], 2, differ, .variant = variant});
-    placements_add((placed_job){ON_THREADS, 2, differ_later, .variant = 3});
-    placements_add((placed_job){ON_CREW, 1, differ_with_itself});
+        placements_add((placed_job){kinds[variant % 3], 2, .body = differ, .variant = variant});
+    placements_add((placed_job){ON_THREADS, 2, .body = differ_later, .variant = 3});
+    placements_add((placed_job){ON_CREW, 1, .body = differ_with_itself});
     placements_run();
 }
 
@@ -102,11 +102,11 @@ static void desert(allfold_comm *comm, int rank, int size) {
 TEST(a_peer_that_aborts_leaves_or_dies_releases_the_stream) {
     capture_log();
     for (int i = 0; i < 3; i++) {
-        placements_add((placed_job){kinds[i], 2, desert, .variant = ABORTS});
+        placements_add((placed_job){kinds[i], 2, .body = desert, .variant = ABORTS});
         if (kinds[i] != ON_HOSTS || !TEST_SANITIZED)
-            placements_add((placed_job){kinds[i], 2, desert, .variant = LEAVES});
+            placements_add((placed_job){kinds[i], 2, .body = desert, .variant = LEAVES});
     }
-    placements_add((placed_job){ON_CREW, 2, desert, .variant = DIES, .victims = 1 << 1});
+    placements_add((placed_job){ON_CREW, 2, .body = desert, .variant = DIES, .victims = 1 << 1});
     placements_run();
 }
 
@@ -149,9 +149,9 @@ static void time_out_at_first(allfold_comm *comm, int rank, int size) {
 
 TEST(a_message_without_its_other_half_warns_and_times_out) {
     log_file = capture_log();
-    placements_add((placed_job){ON_CREW, 2, time_out_in_a_graph, .variant = 1});
-    placements_add((placed_job){ON_HOSTS, 2, time_out_in_a_graph});
-    placements_add((placed_job){ON_CREW, 2, time_out_at_first});
+    placements_add((placed_job){ON_CREW, 2, .body = time_out_in_a_graph, .variant = 1});
+    placements_add((placed_job){ON_HOSTS, 2, .body = time_out_in_a_graph});
+    placements_add((placed_job){ON_CREW, 2, .body = time_out_at_first});
     placements_run();
 }
 
@@ -176,11 +176,11 @@ static void send_and_go(allfold_comm *comm, int rank, int size) {
 }
 
 TEST(sends_that_have_ended_outlive_their_sender) {
-    placements_add((placed_job){ON_CREW_STAGED, 2, send_and_go});
-    placements_add((placed_job){ON_THREADS, 2, send_and_go});
-    placements_add((placed_job){ON_HOSTS, 2, send_and_go});
-    placements_add((placed_job){ON_CREW, 2, send_and_go, .victims = 1 << 1});
-    placements_add((placed_job){ON_CREW_IPC, 2, send_and_go, .victims = 1 << 1});
+    placements_add((placed_job){ON_CREW_STAGED, 2, .body = send_and_go});
+    placements_add((placed_job){ON_THREADS, 2, .body = send_and_go});
+    placements_add((placed_job){ON_HOSTS, 2, .body = send_and_go});
+    placements_add((placed_job){ON_CREW, 2, .body = send_and_go, .victims = 1 << 1});
+    placements_add((placed_job){ON_CREW_IPC, 2, .body = send_and_go, .victims = 1 << 1});
     placements_run();
 }
 
@@ -201,8 +201,8 @@ TEST(the_transports_choose_the_path_of_a_pair) {
     setenv("ALLFOLD_LOG_LEVEL", "info", 1);
     static const gpu_placement all[] = {ON_CREW, ON_CREW_IPC, ON_THREADS, ON_CREW_STAGED};
     for (size_t i = 0; i < COUNT_OF(all); i++)
-        placements_add((placed_job){all[i], 2, swap_once});
-    placements_add((placed_job){ON_STATIONS, 2, swap_once, "transports=shm"});
+        placements_add((placed_job){all[i], 2, .body = swap_once});
+    placements_add((placed_job){ON_STATIONS, 2, .body = swap_once, .setting = "transports=shm"});
     placements_run();
     check_logged(log, "with rank 1 take same_gpu by cuda_vmm\n");
     check_logged(log, "with rank 1 take same_gpu by cuda_ipc\n");
@@ -217,7 +217,7 @@ static void fall_back(const char *variable, const char *value, gpu_placement whe
         test_skip("only the emulator's paths can be broken");
     int log = capture_log();
     setenv(variable, value, 1);
-    placements_add((placed_job){where, 2, swap_once});
+    placements_add((placed_job){where, 2, .body = swap_once});
     placements_run();
     check_warning(log, warning);
     CHECK(count_lines(log) == 1);
