@@ -55,8 +55,8 @@ void proxy_order_free(proxy_order *order) {
 
 /* ---- A run ---- */
 
-static bool must_stop(const proxy *self) {
-    return self->is_closing || word_read(&self->seat->failed);
+static bool has_failed(const proxy *self) {
+    return word_read(&self->seat->failed);
 }
 
 static allfold_status copy_order(proxy *self, const proxy_order *order, uint64_t run) {
@@ -82,7 +82,7 @@ static allfold_status begin_run(proxy *self) {
         return ALLFOLD_OK;
     const proxy_order *order = (const proxy_order *)(uintptr_t)word_read(&hail->order);
     pthread_mutex_lock(&order_lock);
-    allfold_status status = must_stop(self) ? ALLFOLD_OK : copy_order(self, order, run);
+    allfold_status status = has_failed(self) ? ALLFOLD_OK : copy_order(self, order, run);
     pthread_mutex_unlock(&order_lock);
     return status;
 }
@@ -147,10 +147,17 @@ static bool doze(proxy *self, int64_t waited) {
     return self->descriptors[0].revents && eventfd_read(self->kick_fd, &kicks) == 0;
 }
 
+/* A peer may fail just after it has done its part, so a run goes on while it moves. */
+static bool must_stop(const proxy *self, const patience *waiting) {
+    if (self->is_closing || !has_failed(self))
+        return self->is_closing;
+    return !self->is_under_way || (waiting->since && clock_now() - waiting->since > WATCH_GRACE);
+}
+
 /* It never spins, since it may share its core with the program. */
 static allfold_status serve(proxy *self) {
     const patience fresh = {.yield_for = 200 * MICROSECOND};
-    for (patience waiting = fresh; !must_stop(self);) {
+    for (patience waiting = fresh; !must_stop(self, &waiting);) {
         bool moved = false;
         if (!self->is_under_way)
             TRY(begin_run(self));
