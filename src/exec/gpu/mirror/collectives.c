@@ -1,7 +1,7 @@
 /* Runs a collective on copies of its buffers, in which the blocks lie packed. */
 #include "exec/gpu/mirror/errand.h"
 
-/* One of a call's two buffers, and its copy. */
+/* One of a call's two buffers, and its copy. Zeros if it needs none. */
 typedef struct side {
     cuda_address buffer;
     block_table table;
@@ -10,9 +10,11 @@ typedef struct side {
 
 static side describe(const gpu *owner, const task *work, const gpu_call *call,
                      allfold_buffer which) {
-    side found = {.buffer = (uintptr_t)(which == ALLFOLD_BUFFER_INPUT ? work->send : work->recv),
-                  .table = work->tables[which]};
-    if (found.buffer && !found.table.counts)
+    const void *buffer = which == ALLFOLD_BUFFER_INPUT ? work->send : work->recv;
+    if (!buffer || !errand_needs_copy(buffer))
+        return (side){0};
+    side found = {.buffer = (uintptr_t)buffer, .table = work->tables[which]};
+    if (!found.table.counts)
         found.bytes = call->bytes[which];
     for (int rank = 0; found.table.counts && rank < owner->comm.size; rank++)
         found.bytes += found.table.counts[rank] * allfold_dtype_size(work->dtype);
@@ -51,9 +53,14 @@ static allfold_status fill_in(const gpu *owner, errand *trip, const task *work, 
     task *own = &trip->task.task;
     *own = *work;
     own->on_gpu = false;
-    own->send = in->bytes ? trip->memory + in->offset : NULL;
-    own->recv = out->bytes ? trip->memory + out->offset : NULL;
-    own->tables[0].offsets = own->tables[1].offsets = NULL;
+    if (in->buffer) {
+        own->send = trip->memory + in->offset;
+        own->tables[ALLFOLD_BUFFER_INPUT].offsets = NULL;
+    }
+    if (out->buffer) {
+        own->recv = trip->memory + out->offset;
+        own->tables[ALLFOLD_BUFFER_OUTPUT].offsets = NULL;
+    }
     if (own->signature.memory == ALLFOLD_MEMORY_AUTO)
         own->signature.memory = owner->is_mixed ? ALLFOLD_HOST : ALLFOLD_CUDA;
     allfold_status status = task_keep_tables(own, owner->comm.size, &trip->tables);

@@ -99,8 +99,11 @@ static cuda_address address_of(const mirror *self, const uint32_t *word) {
 
 /* ---- The engine's hooks ---- */
 
+/* After a failure an earlier turn may have been left undone, and what it left must reach no peer.
+ * The engine is about to hear of that too. */
 static bool is_filled(const errand *self) {
-    return !serial_before(word_read(&counters_of(self->keeper, self->kind)->filled), self->ticket);
+    uint32_t filled = word_read(&counters_of(self->keeper, self->kind)->filled);
+    return !serial_before(filled, self->ticket) && !word_read(&self->keeper->owner->seat->failed);
 }
 
 /* Every errand ends, so this is also what lets the stream go after a failure. The watch has that by
@@ -211,6 +214,14 @@ static allfold_status open_mirror(gpu *owner) {
 }
 
 /* ---- Errands ---- */
+
+bool errand_needs_copy(const void *buffer) {
+    static const int attributes[] = {CUDA_POINTER_MEMORY_TYPE, CUDA_POINTER_IS_MANAGED};
+    unsigned type = 0, managed = 0;
+    void *answers[] = {&type, &managed};
+    cuda.pointer_attributes(COUNT_OF(attributes), attributes, answers, (uintptr_t)buffer);
+    return type != CUDA_MEMORY_HOST || managed;
+}
 
 allfold_status errand_create(gpu *owner, const turn *now, errand_kind kind, size_t bytes,
                              int messages, errand **made) {

@@ -28,6 +28,10 @@ typedef struct errand {
     message messages[];
 } errand;
 
+/* Inside a turn: whether a buffer needs a copy in the mirror. Pinned memory does not, since the
+ * engine reaches it; and the driver would make the caller wait for a copy from host to host. */
+bool errand_needs_copy(const void *buffer);
+
 /* Inside a turn: an errand that has `bytes` of the mirror, and room for `messages`. Fill in its
  * task or its mail, but for the hooks, and start it. */
 allfold_status errand_create(gpu *owner, const turn *now, errand_kind kind, size_t bytes,

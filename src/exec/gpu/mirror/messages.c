@@ -3,8 +3,9 @@
 
 #include "exec/gpu/mirror/errand.h"
 
+/* 0 if it needs no copy. */
 static size_t room_for(const message *work) {
-    return round_up(work->bytes, CACHE_LINE);
+    return work->bytes && errand_needs_copy(work->buffer) ? round_up(work->bytes, CACHE_LINE) : 0;
 }
 
 static message bare(const message *work) {
@@ -16,12 +17,13 @@ static message bare(const message *work) {
 
 static void copy_all(const errand *trip, const message *list, int count, bool receives,
                      batch *ops) {
-    cuda_address mirrored = trip->address;
-    for (const message *each = list; each < list + count; mirrored += room_for(each++)) {
-        if (each->receives && receives)
-            batch_copy(ops, (uintptr_t)each->buffer, mirrored, each->bytes);
-        else if (!each->receives && !receives)
-            batch_copy(ops, mirrored, (uintptr_t)each->buffer, each->bytes);
+    for (int i = 0; i < count; i++) {
+        const char *used = trip->messages[i].buffer;
+        if (list[i].receives != receives || used == list[i].buffer)
+            continue;
+        cuda_address given = (uintptr_t)list[i].buffer;
+        cuda_address mirrored = trip->address + (size_t)(used - trip->memory);
+        batch_copy(ops, receives ? given : mirrored, receives ? mirrored : given, list[i].bytes);
     }
 }
 
@@ -33,10 +35,12 @@ allfold_status mirror_start_messages(gpu *owner, turn *now, const message *list,
     TRY(errand_create(owner, now, ERRAND_MAIL, bytes, count, &trip));
     trip->mail = (queued_mail){.list = trip->messages, .count = count};
     char *place = trip->memory;
-    for (int i = 0; i < count; place += room_for(&list[i++])) {
+    for (int i = 0; i < count; i++) {
+        size_t room = room_for(&list[i]);
         trip->messages[i] = bare(&list[i]);
-        trip->messages[i].buffer = place;
+        trip->messages[i].buffer = room ? place : list[i].buffer;
         trip->messages[i].bytes = list[i].bytes;
+        place += room;
     }
     TRY(errand_start(trip));
     copy_all(trip, list, count, false, &now->ops);
