@@ -38,8 +38,8 @@ static void call_off(local_job *self, allfold_status status) {
     loop_unlock();
 }
 
-/* A barrier would not tell that all ranks are on GPUs, and so would set nothing up. A default stream
- * would be shared with other ranks, and would wait for the program's work. */
+/* A barrier would not tell that all ranks are on GPUs, and so would set nothing up. A default
+ * stream would be shared with other ranks, and would wait for the program's work. */
 static allfold_status meet_on_gpu(allfold_comm *comm) {
     allfold_call call = ALLFOLD_CALL_INIT;
     cuda_stream stream = NULL;

@@ -55,10 +55,13 @@ static void check_paths(allfold_comm *comm, const scene *now, int rank) {
     for (int peer = 0; peer < job_size; peer++)
         row[peer] = letter_of(allfold_comm_gpu_transport(comm, peer));
     CHECK_THAT(strncmp(row, now->paths + (size_t)rank * (job_size + 1), job_size) == 0,
-               "scene %d: rank %d has the paths %s, and all should be %s", (int)(now - scenes), rank,
-               row, now->paths);
+               "scene %d: rank %d has the paths %s, and all should be %s", (int)(now - scenes),
+               rank, row, now->paths);
     CHECK(!allfold_comm_gpu_transport(comm, -1) && !allfold_comm_gpu_transport(comm, job_size));
-    const char *way = by_vmm && by_ipc ? "both" : by_vmm ? "cuda_vmm" : by_ipc ? "cuda_ipc" : "none";
+    const char *way = by_vmm && by_ipc ? "both"
+                      : by_vmm         ? "cuda_vmm"
+                      : by_ipc         ? "cuda_ipc"
+                                       : "none";
     CHECK_THAT(rank > 0 || !now->way || strcmp(way, now->way) == 0, "scene %d: mapped by %s",
                (int)(now - scenes), way);
 }
@@ -121,8 +124,8 @@ static void check_log(size_t index) {
     }
     fclose(log);
     CHECK_THAT(outcomes == 1 && falls == (now->line[0] != NULL) && (index > 0 || warnings == falls),
-               "scene %zu logged %d outcomes, %d fall backs and %d warnings", index, outcomes, falls,
-               warnings);
+               "scene %zu logged %d outcomes, %d fall backs and %d warnings", index, outcomes,
+               falls, warnings);
 }
 
 static void run(const scene *list, size_t count) {
@@ -209,10 +212,15 @@ static void confine_rank_2(int rank) {
 }
 
 TEST(what_is_refused_gives_way_to_the_next_with_one_line) {
-    RUN({.paths = ".hh h.h hh.", .meddle = lack_both, .line = {"ranks 0-2 fall back to host_staged"}},
-        {.paths = ".gg g.g gg.", .meddle = lack_vmm, .way = "cuda_ipc",
+    RUN({.paths = ".hh h.h hh.",
+         .meddle = lack_both,
+         .line = {"ranks 0-2 fall back to host_staged"}},
+        {.paths = ".gg g.g gg.",
+         .meddle = lack_vmm,
+         .way = "cuda_ipc",
          .line = {"same_gpu by cuda_ipc", "cuda_vmm failed between rank 1 and rank 0", "export"}},
-        {.paths = ".gh g.h hh.", .meddle = confine_rank_2,
+        {.paths = ".gh g.h hh.",
+         .meddle = confine_rank_2,
          .line = {"ranks 0,2 fall back to host_staged", "cuda_vmm failed", "cuda_ipc failed"}},
         {.paths = ".gh g.h hh.", {"gpu_leader=0"}, confine_rank_2, .line = {"to host_staged"}},
         {.paths = ".xx x.x xx.", .meddle = lack_all, .line = {"to proxy", "pinned memory failed"}},
@@ -249,10 +257,22 @@ static void shift_rank_1(int rank) {
 }
 
 TEST(a_mapping_that_loses_data_is_found_by_the_probe) {
-    RUN({.paths = ".h h.", {"transports=^cuda_vmm"}, mislead_rank_0, .line = {"host_staged", "corrupted"}},
-        {.paths = ".h h.", {"transports=^cuda_vmm", "gpu_leader=0"}, mislead_rank_0, .line = {"corrupted"}},
-        {.paths = ".x x.", {"transports=host_staged"}, shift_rank_1, .line = {"proxy", "corrupted"}},
-        {.paths = ".x x.", {"transports=host_staged", "gpu_leader=0"}, shift_rank_1, .line = {"corrupted"}});
+    RUN({.paths = ".h h.",
+         {"transports=^cuda_vmm"},
+         mislead_rank_0,
+         .line = {"host_staged", "corrupted"}},
+        {.paths = ".h h.",
+         {"transports=^cuda_vmm", "gpu_leader=0"},
+         mislead_rank_0,
+         .line = {"corrupted"}},
+        {.paths = ".x x.",
+         {"transports=host_staged"},
+         shift_rank_1,
+         .line = {"proxy", "corrupted"}},
+        {.paths = ".x x.",
+         {"transports=host_staged", "gpu_leader=0"},
+         shift_rank_1,
+         .line = {"corrupted"}});
 }
 
 static void differ_at_first(allfold_comm *world, int rank, int size) {
@@ -297,7 +317,8 @@ static void emulate(int (*placing)(int rank), const char *peers) {
 
 TEST(gpus_map_each_other_by_either_way) {
     emulate(own_gpu, "sound");
-    RUN({.paths = ".pp p.p pp.", .way = "cuda_vmm"}, {.paths = ".pp p.p pp.", {"transports=cuda_ipc"}, .way = "cuda_ipc"},
+    RUN({.paths = ".pp p.p pp.", .way = "cuda_vmm"},
+        {.paths = ".pp p.p pp.", {"transports=cuda_ipc"}, .way = "cuda_ipc"},
         {.paths = ".hh h.h hh.", {"transports=host_staged"}, .way = "none"});
 }
 
@@ -321,7 +342,8 @@ TEST(hidden_gpus_without_peer_access_are_found_out) {
 /* The crews go back to cuda_vmm, since cuda_ipc did no better. */
 TEST(peer_access_that_corrupts_data_is_not_used) {
     emulate(gpu_by_parity, "corrupt");
-    RUN({.paths = ".hgh h.hg gh.h hgh.", .line = {"ranks 0-1 fall back to host_staged", "corrupted"}});
+    RUN({.paths = ".hgh h.hg gh.h hgh.",
+         .line = {"ranks 0-1 fall back to host_staged", "corrupted"}});
 }
 
 TEST(peer_access_that_loses_writes_is_not_used) {

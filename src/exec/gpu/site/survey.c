@@ -171,9 +171,9 @@ allfold_status survey_draw(survey *self, atlas *made) {
     self->nonce++;
     if (records && reaches)
         avoid_faults(self, records, reaches);
-    allfold_status status = records && reaches ? atlas_draw(self->comm->choices->fabric,
-                                                            self->cards, reaches, made)
-                                               : error_no_memory();
+    allfold_status status =
+        records && reaches ? atlas_draw(self->comm->choices->fabric, self->cards, reaches, made)
+                           : error_no_memory();
     free(reaches);
     free(records);
     return status;

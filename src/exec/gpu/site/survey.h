@@ -20,10 +20,10 @@ typedef struct survey {
     const gpu_context *comm;
     gpu_card *cards;
     gpu_reach *reaches;
-    int *places;   /* of each rank among those that share host memory with it */
-    faults *known; /* of each rank */
+    int *places;    /* of each rank among those that share host memory with it */
+    faults *known;  /* of each rank */
     uint64_t nonce; /* new with each atlas */
-    faults fresh;  /* this rank's, since the last vote */
+    faults fresh;   /* this rank's, since the last vote */
 
     /* Of the ranks of this rank's host, since the last survey_draw, as ALLOW_CUDA_ bits: */
     uint32_t way;        /* how their processes map each other's inboxes and staging, or 0 */
