@@ -214,7 +214,7 @@ static void confine_rank_2(int rank) {
 TEST(what_is_refused_gives_way_to_the_next_with_one_line) {
     RUN({.paths = ".hh h.h hh.",
          .meddle = lack_both,
-         .line = {"ranks 0-2 fall back to host_staged"}},
+         .line = {"ranks 0,1,2 fall back to host_staged", "cuda_vmm failed", "cuda_ipc failed"}},
         {.paths = ".gg g.g gg.",
          .meddle = lack_vmm,
          .way = "cuda_ipc",
@@ -336,14 +336,14 @@ TEST(gpus_without_peer_access_stage_in_silence) {
 TEST(hidden_gpus_without_peer_access_are_found_out) {
     emulate(own_gpu, "none");
     hides_others = true;
-    RUN({.paths = ".h h.", .line = {"ranks 0-1 fall back to host_staged"}});
+    RUN({.paths = ".h h.", .line = {"ranks 0,1 fall back to host_staged"}});
 }
 
 /* The crews go back to cuda_vmm, since cuda_ipc did no better. */
 TEST(peer_access_that_corrupts_data_is_not_used) {
     emulate(gpu_by_parity, "corrupt");
     RUN({.paths = ".hgh h.hg gh.h hgh.",
-         .line = {"ranks 0-1 fall back to host_staged", "corrupted"}});
+         .line = {"ranks 0,1 fall back to host_staged", "corrupted"}});
 }
 
 TEST(peer_access_that_loses_writes_is_not_used) {

@@ -1,9 +1,11 @@
 /* What setting up takes of the driver, and that all of it comes back, wherever it has failed. */
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "cuda/batch.h"
 #include "cuda/chores.h"
 #include "memory/heap.h"
 #include "pattern.h"
@@ -169,4 +171,45 @@ TEST(staged_crews_on_two_hosts_give_all_back_wherever_memory_runs_out) {
     ranks_per_host = 2;
     setenv("ALLFOLD_TRANSPORTS", "host_staged", 1);
     run(0, 0);
+}
+
+static _Atomic uint32_t *may_go;
+static allfold_comm *held_up;
+
+static cuda_result launch_late(cuda_function kernel, unsigned x, unsigned y, unsigned z,
+                               unsigned width, unsigned height, unsigned depth, unsigned shared,
+                               cuda_stream stream, void **parameters, void **extra) {
+    batch ops;
+    batch_begin(&ops, stream);
+    batch_wait_count(&ops, (uintptr_t)may_go, 1);
+    CHECK_OK(batch_flush(&ops));
+    allfold_comm_abort(held_up);
+    return real.launch(kernel, x, y, z, width, height, depth, shared, stream, parameters, extra);
+}
+
+static void *let_go_later(void *unused) {
+    clock_sleep(100 * MILLISECOND);
+    *may_go = 1;
+    return unused;
+}
+
+static void abort_behind_a_wait(allfold_comm *world, int rank, int size) {
+    char *buffer = buffer_new(PLAIN, COUNT * sizeof(uint32_t));
+    pthread_t thread;
+    may_go = (void *)buffer_new(PINNED, sizeof *may_go);
+    *may_go = 0;
+    real = cuda;
+    CHECK_OK(allfold_comm_dup(world, &held_up));
+    if (rank == size - 1)
+        cuda.launch = launch_late;
+    CHECK_STATUS(pattern_sum(held_up, buffer, buffer, COUNT, NULL), ALLFOLD_ERR_ABORTED);
+    cuda = real;
+    CHECK(pthread_create(&thread, NULL, let_go_later, NULL) == 0);
+    allfold_comm_destroy(held_up);
+    pthread_join(thread, NULL);
+    pattern_round(world, buffer, buffer, COUNT, 1);
+}
+
+TEST(a_probe_that_a_failure_leaves_queued_still_finds_its_memory) {
+    device_run(2, abort_behind_a_wait);
 }

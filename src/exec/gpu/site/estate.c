@@ -46,10 +46,11 @@ static bool has_far_ranks(const estate *self) {
 }
 
 /* Streams may share a hardware queue, so this one can stand behind another communicator's wait. */
-allfold_status estate_settle(const estate *self) {
+allfold_status estate_settle(estate *self) {
     for (int64_t start = clock_now();;) {
         cuda_result result = cuda.stream_query(self->owner->own_stream);
-        if (result != CUDA_NOT_READY)
+        self->is_unsettled = result == CUDA_NOT_READY;
+        if (!self->is_unsettled)
             return cuda_check(result, "run a kernel");
         TRY(watch_status(self->owner->comm.watch));
         if (clock_now() - start < YIELD_TIME)
@@ -236,14 +237,12 @@ allfold_status estate_publish(estate *self, const meeting *talk) {
 
 void estate_clear(estate *self) {
     for (holding_set *held = self->of; held < self->of + NEAR_MOST_RANKS; held++) {
-        if (held->device)
-            block_destroy(held->device);
+        block_destroy(held->device);
         pinned_destroy(held->host);
         pinned_destroy(held->seat);
         pinned_destroy(held->wharf);
         *held = (holding_set){0};
     }
-    if (self->station_block)
-        block_destroy(self->station_block);
+    block_destroy(self->station_block);
     self->station_block = NULL;
 }

@@ -22,7 +22,8 @@ typedef struct estate {
     atlas atlas;
     holding_set of[NEAR_MOST_RANKS];
     device_block *station_block;
-    pinned *patches; /* the probe kernel's list */
+    pinned *patches;   /* the probe kernel's list */
+    bool is_unsettled; /* a failure has left work on the gpu's own stream */
 } estate;
 
 static inline bool estate_is_station(const estate *self, int index) {
@@ -63,6 +64,6 @@ allfold_status estate_publish(estate *self, const meeting *talk);
 void estate_clear(estate *self);
 
 /* Waits for the gpu's own stream, or until the communicator fails. */
-allfold_status estate_settle(const estate *self);
+allfold_status estate_settle(estate *self);
 
 #endif

@@ -42,6 +42,12 @@ allfold_status meeting_any(const meeting *self, bool *flag) {
     return ALLFOLD_OK;
 }
 
+allfold_status meeting_hear(const meeting *self, int speaker, void *words, size_t bytes) {
+    if (self->owner->comm.rank != speaker)
+        memset(words, 0, bytes);
+    return run(self, ALLFOLD_ALLREDUCE, words, words, bytes);
+}
+
 allfold_status meeting_open(meeting *self, gpu *owner, const task *first) {
     *self = (meeting){.owner = owner, .first = first};
     self->slates = calloc((size_t)owner->comm.size, sizeof *self->slates);

@@ -35,6 +35,9 @@ allfold_status meeting_gather(const meeting *self, void *all, size_t bytes);
 /* Waits for all ranks, and tells whether `*flag` was set on any. It may be NULL. */
 allfold_status meeting_any(const meeting *self, bool *flag);
 
+/* Gives all ranks the bytes of one. */
+allfold_status meeting_hear(const meeting *self, int speaker, void *words, size_t bytes);
+
 allfold_status meeting_read(const meeting *self, int rank, slate *theirs);
 
 #endif

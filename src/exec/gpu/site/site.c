@@ -70,9 +70,7 @@ static bool has_twin(const survey *paths) {
 
 static void forget_paths(estate *self) {
     estate_clear(self);
-    if (self->atlas.fabric)
-        atlas_destroy(&self->atlas);
-    self->atlas = (atlas){0};
+    atlas_destroy(&self->atlas);
 }
 
 static allfold_status try_paths(estate *self, survey *paths, bool *has_faults) {
@@ -138,8 +136,14 @@ static void tidy(gpu_part *part) {
 
 static void destroy(gpu_part *part) {
     estate *self = CONTAINER_OF(part, estate, site.part);
-    if (self->site.lending)
-        lending_destroy(self->site.lending);
+    gpu_visit visit;
+    /* Unmapping does not wait for kernels. This is a chore, so what held the stream up has ended.
+     */
+    if (self->is_unsettled && gpu_enter(self->owner, &visit) == ALLFOLD_OK) {
+        cuda.stream_synchronize(self->owner->own_stream);
+        gpu_leave(&visit);
+    }
+    lending_destroy(self->site.lending);
     selector_close(&self->site.choices);
     forget_paths(self);
     pinned_destroy(self->patches);

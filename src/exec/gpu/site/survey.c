@@ -2,6 +2,7 @@
 #include "exec/gpu/site/survey.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -181,14 +182,8 @@ allfold_status survey_draw(survey *self, atlas *made) {
 
 /* ---- Faults ---- */
 
-static void keep_cause(survey *self, int peer, medium used, const char *name) {
-    if (self->told & 1U << used)
-        return;
-    if (!self->told)
-        self->blamed = peer;
-    text_add(&self->causes, "%s%s failed between rank %d and rank %d: %s", self->told ? "; " : "",
-             name, self->comm->rank, peer, allfold_last_error());
-    self->told |= 1U << used;
+static bool has_any(const faults *of) {
+    return of->by[BY_VMM] | of->by[BY_IPC] | of->by[BY_HOST];
 }
 
 allfold_status survey_blame(survey *self, int peer, bool in_device_memory, allfold_status status) {
@@ -199,15 +194,43 @@ allfold_status survey_blame(survey *self, int peer, bool in_device_memory, allfo
         return status;
     /* Within a process the other way would do the very same. */
     bool is_direct = in_device_memory && survey_in_one_process(self, self->comm->rank, peer);
+    if (!has_any(&self->fresh)) {
+        self->first = (complaint){.peer = peer, .used = used};
+        snprintf(self->first.cause, sizeof self->first.cause,
+                 "%s failed between rank %d and rank %d: %.170s",
+                 is_direct ? "peer access" : names[used], self->comm->rank, peer,
+                 allfold_last_error());
+    }
     self->fresh.by[used] |= bit;
     if (is_direct)
         self->fresh.by[used == BY_VMM ? BY_IPC : BY_VMM] |= bit;
-    keep_cause(self, peer, used, is_direct ? "peer access" : names[used]);
     return ALLFOLD_OK;
 }
 
-static bool has_any(const faults *of) {
-    return of->by[BY_VMM] | of->by[BY_IPC] | of->by[BY_HOST];
+static allfold_status hear_cause(survey *self, int rank) {
+    const complaint *heard = &self->first;
+    TRY(meeting_hear(self->talk, rank, &self->first, sizeof self->first));
+    if (self->speaker < 0) {
+        self->speaker = rank;
+        self->blamed = heard->peer;
+    }
+    if (!(self->told & 1U << heard->used))
+        text_add(&self->causes, "%s%s", self->told ? "; " : "", heard->cause);
+    self->told |= 1U << heard->used;
+    return ALLFOLD_OK;
+}
+
+static allfold_status learn_faults(survey *self, faults *found) {
+    int lowest = 0;
+    found[self->comm->rank] = self->fresh;
+    self->fresh = (faults){0};
+    TRY(meeting_gather(self->talk, found, sizeof *found));
+    for (int rank = self->comm->size - 1; rank >= 0; rank--) {
+        lowest = has_any(&found[rank]) ? rank : lowest;
+        for (medium each = 0; each < MEDIUM_COUNT; each++)
+            self->known[rank].by[each] |= found[rank].by[each];
+    }
+    return hear_cause(self, lowest);
 }
 
 allfold_status survey_vote(survey *self, bool *has_faults) {
@@ -215,12 +238,8 @@ allfold_status survey_vote(survey *self, bool *has_faults) {
     TRY(meeting_any(self->talk, has_faults));
     if (!*has_faults)
         return ALLFOLD_OK;
-    for (medium each = 0; each < MEDIUM_COUNT; each++)
-        self->known[self->comm->rank].by[each] |= self->fresh.by[each];
-    self->fresh = (faults){0};
-    TRY(meeting_gather(self->talk, self->known, sizeof *self->known));
-    for (int rank = 0; self->speaker < 0 && rank < self->comm->size; rank++)
-        if (has_any(&self->known[rank]))
-            self->speaker = rank;
-    return ALLFOLD_OK;
+    faults *found = calloc((size_t)self->comm->size, sizeof *found);
+    allfold_status status = found ? learn_faults(self, found) : error_no_memory();
+    free(found);
+    return status;
 }

@@ -15,24 +15,30 @@ typedef struct faults {
     uint64_t by[MEDIUM_COUNT];
 } faults;
 
+typedef struct complaint {
+    int peer;
+    medium used;
+    char cause[240];
+} complaint;
+
 typedef struct survey {
     const meeting *talk;
     const gpu_context *comm;
     gpu_card *cards;
     gpu_reach *reaches;
-    int *places;    /* of each rank among those that share host memory with it */
-    faults *known;  /* of each rank */
-    uint64_t nonce; /* new with each atlas */
-    faults fresh;   /* this rank's, since the last vote */
+    int *places;     /* of each rank among those that share host memory with it */
+    faults *known;   /* of each rank */
+    uint64_t nonce;  /* new with each atlas */
+    faults fresh;    /* this rank's, since the last vote */
+    complaint first; /* of those */
 
     /* Of the ranks of this rank's host, since the last survey_draw, as ALLOW_CUDA_ bits: */
     uint32_t way;        /* how their processes map each other's inboxes and staging, or 0 */
     uint32_t sound_ways; /* those that have done no worse */
 
-    int speaker;   /* the rank that tells of faults, or -1 */
-    int blamed;    /* the peer of this rank's first fault */
-    text causes;   /* of this rank's first fault in each medium */
-    unsigned told; /* those media, as bits */
+    int speaker, blamed; /* the ends of the first fault; the former tells of all, or is -1 */
+    text causes;         /* of the first fault in each medium */
+    unsigned told;       /* those media, as bits */
 } survey;
 
 /* Close it after a failure too; it starts as zeros. */
