@@ -1,4 +1,5 @@
 /* Which path each pair of ranks takes: by setting, by placement, and after a probe has failed. */
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -15,7 +16,7 @@ typedef struct scene {
     const char *paths;
     const char *settings[3];
     void (*meddle)(int rank); /* replaces functions of the driver */
-    const char *way;          /* by which rank 0 has mapped memory, or "none"; NULL: unchecked */
+    const char *way;          /* by which rank 0 last mapped memory, or "none"; NULL: unchecked */
     const char *line[3];      /* parts of the one line that tells of a fall back; NULL: none */
 } scene;
 
@@ -27,17 +28,17 @@ static bool hides_others; /* by CUDA_VISIBLE_DEVICES */
 static char log_name[] = "/tmp/allfold-test-paths-XXXXXX";
 
 static cuda_driver real, meddled;
-static atomic_int by_vmm, by_ipc;
+static const char *_Atomic last_way;
 
-static cuda_result count_vmm(uint64_t *pages, void *handle, int type) {
+static cuda_result note_vmm(uint64_t *pages, void *handle, int type) {
     cuda_result result = meddled.vmm_import(pages, handle, type);
-    by_vmm += result == CUDA_OK;
+    last_way = result == CUDA_OK ? "cuda_vmm" : last_way;
     return result;
 }
 
-static cuda_result count_ipc(cuda_address *address, cuda_ipc_handle handle, unsigned flags) {
+static cuda_result note_ipc(cuda_address *address, cuda_ipc_handle handle, unsigned flags) {
     cuda_result result = meddled.ipc_open(address, handle, flags);
-    by_ipc += result == CUDA_OK;
+    last_way = result == CUDA_OK ? "cuda_ipc" : last_way;
     return result;
 }
 
@@ -58,10 +59,7 @@ static void check_paths(allfold_comm *comm, const scene *now, int rank) {
                "scene %d: rank %d has the paths %s, and all should be %s", (int)(now - scenes),
                rank, row, now->paths);
     CHECK(!allfold_comm_gpu_transport(comm, -1) && !allfold_comm_gpu_transport(comm, job_size));
-    const char *way = by_vmm && by_ipc ? "both"
-                      : by_vmm         ? "cuda_vmm"
-                      : by_ipc         ? "cuda_ipc"
-                                       : "none";
+    const char *way = last_way;
     CHECK_THAT(rank > 0 || !now->way || strcmp(way, now->way) == 0, "scene %d: mapped by %s",
                (int)(now - scenes), way);
 }
@@ -78,9 +76,9 @@ static void play(const scene *now, int rank, char *plain, char *shared, size_t c
     if (now->meddle)
         now->meddle(rank);
     meddled = cuda;
-    by_vmm = by_ipc = 0;
-    cuda.vmm_import = count_vmm;
-    cuda.ipc_open = count_ipc;
+    last_way = "none";
+    cuda.vmm_import = note_vmm;
+    cuda.ipc_open = note_ipc;
     pattern_round(comm, plain, plain, 5, 1);
     check_paths(comm, now, rank);
     pattern_round(comm, plain, shared, count, 2);
@@ -184,9 +182,13 @@ static cuda_result deny_handle(cuda_ipc_handle *handle, cuda_address address) {
 }
 
 /* Seats are smaller than staging and inboxes, and a wharf has 17 MiB. */
+static bool is_inbox_or_staging(size_t bytes) {
+    return bytes > 8 * MIB && bytes / MIB != 17;
+}
+
 static cuda_result deny_pinning(void *memory, size_t bytes, unsigned flags) {
-    bool is_spared = bytes < 8 * MIB || bytes / MIB == 17;
-    return is_spared ? real.host_register(memory, bytes, flags) : CUDA_OUT_OF_MEMORY;
+    return is_inbox_or_staging(bytes) ? CUDA_OUT_OF_MEMORY
+                                      : real.host_register(memory, bytes, flags);
 }
 
 static void lack_vmm(int rank) {
@@ -240,20 +242,24 @@ static void mislead_rank_0(int rank) {
     cuda.ipc_close = real.release;
 }
 
+static size_t last_pinned;
+
+static cuda_result note_pinning(void *memory, size_t bytes, unsigned flags) {
+    last_pinned = bytes;
+    return real.host_register(memory, bytes, flags);
+}
+
 static cuda_result shift_pinned(cuda_address *address, void *memory, unsigned flags) {
-    cuda_address start = 0;
-    size_t bytes = 0;
     cuda_result result = real.host_address(address, memory, flags);
-    int attributes[] = {CUDA_POINTER_RANGE_START, CUDA_POINTER_RANGE_BYTES};
-    real.pointer_attributes(2, attributes, (void *[]){&start, &bytes}, *address);
-    if (bytes > 8 * MIB && bytes / MIB != 17)
-        *address += 256;
+    *address += is_inbox_or_staging(last_pinned) ? 256 : 0;
     return result;
 }
 
 static void shift_rank_1(int rank) {
-    if (rank == 1)
-        cuda.host_address = shift_pinned;
+    if (rank != 1)
+        return;
+    cuda.host_register = note_pinning;
+    cuda.host_address = shift_pinned;
 }
 
 TEST(a_mapping_that_loses_data_is_found_by_the_probe) {
@@ -296,6 +302,47 @@ static void differ_at_first(allfold_comm *world, int rank, int size) {
 
 TEST(first_calls_that_differ_are_a_mismatch) {
     device_run(3, differ_at_first);
+}
+
+enum { THREADS = 2 };
+
+static char *buffers[THREADS];
+static int own_process;
+
+static void *be_thread(void *number) {
+    int index = (int)(intptr_t)number;
+    allfold_config config = ALLFOLD_CONFIG_INIT;
+    allfold_comm *comm = NULL;
+    config.rank = own_process * THREADS + index;
+    config.size = 2 * THREADS;
+    device_use(0);
+    CHECK_OK(allfold_comm_create(&config, &comm));
+    pattern_round(comm, buffers[index], buffers[index], 20011, 1);
+    for (int peer = 0; peer < config.size; peer++)
+        CHECK(letter_of(allfold_comm_gpu_transport(comm, peer)) ==
+              (peer == config.rank ? '.' : 'g'));
+    allfold_comm_destroy(comm);
+    return NULL;
+}
+
+static void be_threads(int process) {
+    pthread_t threads[THREADS];
+    own_process = process;
+    device_use(0);
+    for (int i = 0; i < THREADS; i++)
+        buffers[i] = buffer_new(SHARED, 20011 * sizeof(uint32_t));
+    for (intptr_t i = 0; i < THREADS; i++)
+        CHECK(pthread_create(&threads[i], NULL, be_thread, (void *)i) == 0);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+}
+
+TEST(an_inbox_serves_its_own_process_and_another_at_once) {
+    device_ask_for(1);
+    setenv("ALLFOLD_TIMEOUT", "20s", 1);
+    ranks_run(2, be_threads);
+    setenv("ALLFOLD_TRANSPORTS", "cuda_ipc", 1);
+    ranks_run(2, be_threads);
 }
 
 /* ---- Several GPUs ---- */
@@ -343,6 +390,7 @@ TEST(hidden_gpus_without_peer_access_are_found_out) {
 TEST(peer_access_that_corrupts_data_is_not_used) {
     emulate(gpu_by_parity, "corrupt");
     RUN({.paths = ".hgh h.hg gh.h hgh.",
+         .way = "cuda_vmm",
          .line = {"ranks 0,1 fall back to host_staged", "corrupted"}});
 }
 
