@@ -73,6 +73,7 @@ static void end_calls(allfold_comm *self) {
     engine_wait(self->engine, NULL);
     if (watch_failed(self->watch))
         failure_keep(&self->last_word, watch_status(self->watch));
+    self->has_spoiled_turn = gpu_find_spoiled(self->gpu, &self->last_good_turn);
     self->destroyed = true;
     while (self->visitors > 0)
         clock_sleep(100 * MICROSECOND);

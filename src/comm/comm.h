@@ -37,6 +37,8 @@ struct allfold_comm {
     atomic_int visitors; /* threads that are in an executor for a request */
     atomic_bool destroyed;
     failure last_word;
+    bool has_spoiled_turn; /* of the gpu, when it was destroyed: see gpu_find_spoiled */
+    uint32_t last_good_turn;
 };
 
 /* A communicator whose rank i is `ranks[i]` of `parent`: see job_derive. */
