@@ -83,6 +83,7 @@ static allfold_status queue(gpu *owner, turn *now, const task *work, const gpu_c
     errand_release(trip, &now->ops);
     errand_await(owner, ERRAND_TASK, &now->ops);
     copy_side(owner, trip, &out, ALLFOLD_BUFFER_OUTPUT, &now->ops);
+    batch_write(&now->ops, seat_address_of(owner, ended), now->number);
     return ALLFOLD_OK;
 }
 
@@ -90,5 +91,6 @@ allfold_status mirror_enqueue(gpu *owner, const task *work, const gpu_call *call
                               uint32_t *number) {
     turn now;
     TRY(turn_begin(owner, &call->stream, work, &now));
-    return errand_end_turn(owner, &now, queue(owner, &now, work, call), number);
+    *number = now.number;
+    return turn_end(owner, &now, queue(owner, &now, work, call));
 }

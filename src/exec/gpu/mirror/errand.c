@@ -281,10 +281,3 @@ const errand *errand_await(const gpu *owner, errand_kind kind, batch *ops) {
     batch_wait_count(ops, address_of(keeper, &counters_of(keeper, kind)->done), newest->ticket);
     return newest;
 }
-
-allfold_status errand_end_turn(gpu *owner, turn *now, allfold_status status, uint32_t *number) {
-    if (status == ALLFOLD_OK)
-        batch_write(&now->ops, seat_address_of(owner, ended), now->number);
-    *number = now->number;
-    return turn_end(owner, now, status);
-}

@@ -47,7 +47,4 @@ void errand_release(const errand *self, batch *ops);
 /* On the stream: waits for the newest errand of that kind, which it returns. */
 const errand *errand_await(const gpu *owner, errand_kind kind, batch *ops);
 
-/* Ends a turn that is only an errand's. */
-allfold_status errand_end_turn(gpu *owner, turn *now, allfold_status status, uint32_t *number);
-
 #endif
