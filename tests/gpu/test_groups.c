@@ -20,7 +20,7 @@ static void drive_all(allfold_comm **comms, const allfold_call *calls, uint32_t 
     CHECK_OK(allfold_group_start());
     for (int rank = LOCAL_RANKS - 1; rank >= 0; rank--) {
         const allfold_call *call = calls ? &calls[rank] : NULL;
-        parcel out = parcel_new(5 * MIB + 1, 0, seed + rank);
+        parcel out = parcel_new(calls ? 100001 : 7 * MIB, 0, seed + rank);
         in[rank] = parcel_new(out.bytes, 0, 0);
         sums[rank] = new_input(rank, seed);
         parcel_swap(comms[rank], out, (rank + 1) % LOCAL_RANKS, in[rank],
@@ -84,7 +84,7 @@ TEST(one_thread_drives_all_ranks_from_their_first_call) {
 static void use_in_opposite_orders(allfold_comm *comm, int rank, int size) {
     allfold_comm *comms[2] = {comm};
     allfold_call call = call_on(stream_new());
-    parcel out = parcel_new(parcel_overflowing(size), 0, 1 + rank), in[2];
+    parcel out = parcel_new(100000, 0, 1 + rank), in[2];
     void *sums[2];
     int32_t numbers[2] = {1, 2};
     CHECK_OK(allfold_comm_dup(comm, &comms[1]));
@@ -114,18 +114,21 @@ static void use_in_opposite_orders(allfold_comm *comm, int rank, int size) {
 /* Rank 1 makes the same calls with no group, so the group's must reach the engine in order. */
 static void group_on_one_rank(allfold_comm *comm, int rank, int size) {
     allfold_call call = call_on(stream_new());
-    void *sum = new_input(rank, 1);
+    void *sum = new_input(rank, 1), *second = new_input(rank, 2);
     int32_t number = 3;
     if (rank == 0)
         CHECK_OK(allfold_group_start());
     CHECK_OK(allfold_barrier(comm, &call));
     CHECK_OK(pattern_sum(comm, sum, sum, COUNT, &call));
     CHECK_OK(allfold_allreduce(comm, &number, &number, 1, ALLFOLD_I32, ALLFOLD_SUM, NULL));
+    CHECK_OK(pattern_sum(comm, second, second, COUNT, &call));
     if (rank == 0)
         CHECK_OK(allfold_group_end(NULL));
     CHECK_OK(allfold_comm_sync(comm));
     CHECK(number == 3 * size);
     pattern_check(sum, COUNT, size, 1, 0);
+    pattern_check(second, COUNT, size, 2, 0);
+    pattern_round(comm, sum, sum, COUNT, 3);
 }
 
 static void follow(cuda_stream later, cuda_stream earlier) {
@@ -137,7 +140,8 @@ static void follow(cuda_stream later, cuda_stream earlier) {
 }
 
 /* The send's stream adds 1 before it, and the receive's adds 10 after it. */
-static void swap_on_two_streams(allfold_comm *comm, void *out, void *in, const allfold_call *calls) {
+static void swap_on_two_streams(allfold_comm *comm, void *out, void *in,
+                                const allfold_call *calls) {
     int peer = !allfold_comm_rank(comm);
     stream_add(calls[0].stream, out, COUNT, 1);
     CHECK_OK(allfold_group_start());

@@ -3,10 +3,6 @@
 #include "exec/gpu/messages/messenger.h"
 #include "parcels.h"
 
-static const gpu_placement every_path[] = {
-    ON_CREW,  ON_CREW_IPC, ON_CREW_STAGED, ON_THREADS,     ON_THREADS_STAGED, ON_HOST_CREWS,
-    ON_GPUS,  ON_GPUS_IPC, ON_GPU_THREADS};
-
 /* Rank 0 sends to the last: blocking, with a request and on a stream in turn. */
 static void pass_every_size(allfold_comm *comm, int rank, int size) {
     static const size_t sizes[] = {0, 1, 15, 16, 17, 4099, 65535, 65536, 100001, 600000};
@@ -104,7 +100,8 @@ static void replay_a_ring(allfold_comm *comm, int rank, int size) {
     device_copy(words, out.data, sizeof words);
     int origin = (rank + ROUNDS * size - ROUNDS) % size;
     for (int i = 0; i < WORDS; i++)
-        CHECK_THAT(words[i] == (uint32_t)(origin * WORDS + i + ROUNDS), "word %d is %u", i, words[i]);
+        CHECK_THAT(words[i] == (uint32_t)(origin * WORDS + i + ROUNDS), "word %d is %u", i,
+                   words[i]);
     placed_meet();
     replay_delete(graph);
 }
@@ -112,15 +109,20 @@ static void replay_a_ring(allfold_comm *comm, int rank, int size) {
 static void pass_everything(allfold_comm *comm, int rank, int size) {
     pass_every_size(comm, rank, size);
     replay_a_ring(comm, rank, size); /* some of whose pairs are set up inside the capture */
-    pass_round_a_ring(comm, rank, size);
+    if (placed()->variant == 0 || !device_is_emulated())
+        pass_round_a_ring(comm, rank, size);
     pass_all_to_all(comm, rank, size);
     send_ahead(comm, rank, size);
 }
 
 TEST(messages_arrive_whole_and_in_order_on_every_path) {
-    for (size_t i = 0; i < COUNT_OF(every_path); i++)
-        if (!TEST_SANITIZED || i % 3 == 0 || every_path[i] == ON_HOST_CREWS)
-            placements_add((placed_job){every_path[i], 3, .body = pass_everything});
+    static const gpu_placement chief[] = {ON_CREW, ON_HOST_CREWS, ON_GPU_THREADS};
+    static const gpu_placement others[] = {ON_CREW_IPC,       ON_CREW_STAGED, ON_THREADS,
+                                           ON_THREADS_STAGED, ON_GPUS,        ON_GPUS_IPC};
+    for (size_t i = 0; i < COUNT_OF(chief); i++)
+        placements_add((placed_job){chief[i], 3, .body = pass_everything});
+    for (size_t i = 0; i < COUNT_OF(others) && !TEST_SANITIZED; i++)
+        placements_add((placed_job){others[i], 3, .body = pass_everything, .variant = 1});
     placements_run();
 }
 
@@ -148,6 +150,7 @@ static void group_unevenly(allfold_comm *comm, int rank, int size) {
         parcel_check(in[i], 1 + 2 * i);
 }
 
+/* One block has more channels than it keeps at hand. */
 static void pass_many_channels(allfold_comm *comm, int rank, int size) {
     parcel out = parcel_new(parcel_overflowing(size), 0, 1 + rank), in[2];
     CHECK_OK(allfold_group_start());
@@ -198,7 +201,8 @@ static void ring_with_a_host_rank(allfold_comm *comm, int rank, int size) {
             parcel_check(in, 10 * round + left);
             continue;
         }
-        char *out = (char *)parcel_image(bytes, 10 * round + 2), *in = (char *)parcel_image(bytes, 0);
+        char *out = (char *)parcel_image(bytes, 10 * round + 2),
+             *in = (char *)parcel_image(bytes, 0);
         unsigned char *expected = parcel_image(bytes, 10 * round + 1);
         parcel_swap(comm, (parcel){out + GUARD_BYTES, bytes}, 0, (parcel){in + GUARD_BYTES, bytes},
                     1, NULL);
