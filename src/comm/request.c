@@ -137,8 +137,12 @@ static allfold_status tell(const failure *outcome) {
 
 static allfold_status await_visited(allfold_request *self, bool alive) {
     allfold_comm *comm = self->comm;
+    if (self->kind == OF_GPU && alive)
+        return gpu_wait(comm->gpu, self->turn);
     if (self->kind == OF_GPU)
-        return alive ? gpu_wait(comm->gpu, self->turn) : tell(&comm->last_word);
+        return comm->has_spoiled_turn && serial_before(comm->last_good_turn, self->turn)
+                   ? tell(&comm->last_word)
+                   : ALLFOLD_OK;
     if (alive && !*flag_of(self))
         engine_await(comm->engine, flag_of(self));
     if (self->kind == OF_TASK)
