@@ -66,11 +66,12 @@ static void copy_to_all(allfold_comm *comm, int rank, int size, char *buffer, si
 static void run_collectives(allfold_comm *comm, int rank, int size) {
     static const char *const algorithms[] = {
         NULL, "ring", "tree", "mesh_one_shot", "mesh_two_shot", "hierarchical"};
-    size_t many = placed()->variant ? 800003 : 30011;
+    size_t some = TEST_SANITIZED ? 3001 : 30011;
+    size_t many = !placed()->variant ? some : TEST_SANITIZED ? 50021 : 800003;
     char *buffer = buffer_new(rank % 2 ? SHARED : PLAIN, 4 * many);
     for (size_t i = 0; i < COUNT_OF(algorithms); i++) {
         sum_by(comm, buffer, i, algorithms[i]);
-        sum_by(comm, buffer, i == 1 || i == 3 ? many : 30011, algorithms[i]);
+        sum_by(comm, buffer, i == 1 || i == 3 ? many : some, algorithms[i]);
     }
     check_proxied(comm, rank, size);
     copy_to_all(comm, rank, size, buffer, many);
@@ -85,6 +86,7 @@ TEST(collectives_cross_the_proxy) {
                                 .variant = 1});
     placements_add(
         (placed_job){ON_STATIONS, 2, .body = run_collectives, .setting = OVER_SHM, .variant = 1});
+    placements_add((placed_job){ON_THREADS, 2, .body = run_collectives, .setting = OVER_SHM});
     placements_add((placed_job){ON_HOSTS, 3, .body = run_collectives});
     placements_add((placed_job){ON_HOST_CREWS, 4, .body = run_collectives});
     placements_run();
