@@ -25,7 +25,7 @@ typedef struct gpu_context {
 } gpu_context;
 
 /* A stream that has been checked. */
-enum { CUDA_CAPTURE_ACTIVE = 1 };
+enum { CUDA_CAPTURE_ACTIVE = 1, CUDA_STREAM_LEGACY = 1, CUDA_STREAM_PER_THREAD = 2 };
 typedef struct gpu_stream {
     cuda_stream handle;
     uint64_t capture; /* the id of the capture that it is in, or 0 */

@@ -10,11 +10,11 @@ typedef struct inspection {
 
 /* NULL, cudaStreamLegacy and cudaStreamPerThread belong to whichever context is current. */
 static bool is_default(cuda_stream stream) {
-    return (uintptr_t)stream <= 2;
+    return (uintptr_t)stream <= CUDA_STREAM_PER_THREAD;
 }
 
 static bool is_legacy(cuda_stream stream) {
-    return (uintptr_t)stream <= 1;
+    return (uintptr_t)stream <= CUDA_STREAM_LEGACY;
 }
 
 /* A fault in a kernel would ruin its context, so the whole range is checked. */

@@ -142,13 +142,22 @@ static allfold_status move_to_own_stream(gpu *self, cuda_stream from) {
                       "wait for an event");
 }
 
-/* Handles are reused and differ between threads, so streams are told apart by their ids. */
+/* Handles are reused, and one stands for each thread's own stream, so streams are told apart by
+ * their ids. The driver refuses those during a capture, where handles will do. */
+static allfold_status identify(const turn *now, uint64_t *id) {
+    static _Thread_local char own_thread;
+    const uintptr_t handle = (uintptr_t)now->ops.stream;
+    *id = handle == CUDA_STREAM_PER_THREAD ? (uintptr_t)&own_thread : handle;
+    return cuda_check(now->is_captured ? CUDA_OK : cuda.stream_id(now->ops.stream, id),
+                      "identify the stream");
+}
+
 static allfold_status follow(gpu *self, const gpu_stream *stream, const task *call, turn *now) {
     ledger *turns = &self->turns;
     uint64_t id = 0;
     if (stream->blocks)
         TRY(move_to_own_stream(self, stream->handle));
-    TRY(cuda_check(cuda.stream_id(now->ops.stream, &id), "identify the stream"));
+    TRY(identify(now, &id));
     if (self->has_twin && call)
         TRY(check_twins(self, id, call->signature.sequence));
     if (now->is_captured)
