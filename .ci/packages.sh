@@ -71,6 +71,7 @@ need_build_tools() {
 need_test_tools() {
     local PATH=$PATH:/usr/sbin:/sbin
     need_commands python3
+    has "${CXX:-c++}" || need_packages g++
     has pkg-config || want_packages pkg-config
     has ip || want_packages iproute2
     has nft || want_packages nftables
@@ -83,6 +84,7 @@ need_test_tools() {
 
 # need_lint_tools DIRECTORY: the Python linters go into a virtual environment there.
 need_lint_tools() {
+    has "${CXX:-c++}" || need_packages g++
     need_commands git python3 clang-format clang-tidy shellcheck
     cmp -s .ci/requirements.txt "$1/requirements.txt" && return
     python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv

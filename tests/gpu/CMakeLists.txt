@@ -1,6 +1,18 @@
 # Each program runs twice: as gpu_NAME on the real driver, where it skips without a GPU, and as
 # emulated_NAME on the stand-in.
+enable_language(CXX)
 add_subdirectory(emulator)
+
+if(ALLFOLD_NVCC)
+  get_filename_component(toolkit ${ALLFOLD_NVCC} DIRECTORY)
+  find_path(CUDA_HEADER_DIR cuda.h HINTS ${toolkit}/../include)
+endif()
+if(CUDA_HEADER_DIR)
+  add_library(header_check OBJECT header_check.cpp)
+  set_target_properties(header_check PROPERTIES CXX_STANDARD 17)
+  target_include_directories(header_check SYSTEM PRIVATE ${CUDA_HEADER_DIR})
+  target_link_libraries(header_check PRIVATE allfold_headers)
+endif()
 
 file(GLOB programs CONFIGURE_DEPENDS test_*.c)
 file(GLOB support CONFIGURE_DEPENDS *.c)
@@ -15,6 +27,8 @@ foreach(program IN LISTS programs)
   target_link_libraries(test_gpu_${name} PRIVATE test_gpu_support)
   add_dependencies(test_gpu_${name} emulator)
   add_dependencies(gpu_programs test_gpu_${name})
+  set_tests_properties(gpu_${name} PROPERTIES
+                       SKIP_REGULAR_EXPRESSION "built without its GPU kernels")
   add_test(NAME emulated_${name} COMMAND test_gpu_${name})
   set_tests_properties(emulated_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
                        ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/emulator)

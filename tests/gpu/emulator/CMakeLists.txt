@@ -1,5 +1,4 @@
 # A stand-in for libcuda.so.1, in a folder of its own so that only LD_LIBRARY_PATH finds it.
-enable_language(CXX)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(emulator MODULE ${sources})
 set_target_properties(emulator PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1

@@ -14,11 +14,12 @@ struct Function {
     const emulator::Kernel *kernel;
 };
 
-API(cuModuleLoadData, (Module * *module, const void *image), (module, image)) {
+API(cuModuleLoadData, (Module * *module, const char *image), (module, image)) {
     Context *context = nullptr;
     TRY(context_current(&context));
     TRY(capture_check_unsafe());
     REQUIRE(image, INVALID_VALUE);
+    REQUIRE(*image || settings.takes_empty_image, INVALID_IMAGE);
     context_drain(context);
     *module = handle_add(std::make_shared<Module>(Module{context->id}));
     return context->error;

@@ -33,7 +33,8 @@ static const struct {
                    {NOT_INITIALIZED, "the driver is not initialised, or was before a fork"},
                    {NO_DEVICE, "no device is visible"},
                    {INVALID_DEVICE, "invalid device"},
-                   {INVALID_CONTEXT, "invalid context"},
+                   {INVALID_IMAGE, "invalid kernel image"},
+    {INVALID_CONTEXT, "invalid context"},
                    {PEER_UNSUPPORTED, "these devices cannot reach each other"},
                    {OPERATING_SYSTEM, "a system call failed"},
                    {INVALID_HANDLE, "invalid handle"},
@@ -158,6 +159,7 @@ static void read_settings() {
     settings.peers = peers_setting("EMULATOR_PEERS");
     settings.has_ipc = number_setting("EMULATOR_IPC", 1, 0, 1);
     settings.has_vmm_export = number_setting("EMULATOR_VMM_EXPORT", 1, 0, 1);
+    settings.takes_empty_image = number_setting("EMULATOR_EMPTY_IMAGE", 1, 0, 1);
     settings.logs = number_setting("EMULATOR_LOG", 0, 0, 1);
 }
 

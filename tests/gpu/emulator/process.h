@@ -17,6 +17,7 @@ enum Result : int {
     NOT_INITIALIZED = 3,
     NO_DEVICE = 100,
     INVALID_DEVICE = 101,
+    INVALID_IMAGE = 200,
     INVALID_CONTEXT = 201,
     PEER_UNSUPPORTED = 217,
     OPERATING_SYSTEM = 304,
@@ -55,7 +56,7 @@ struct Settings {
     unsigned threads;
     size_t memory_bytes, garbage_bytes;
     Peers peers;
-    bool has_ipc, has_vmm_export, logs;
+    bool has_ipc, has_vmm_export, takes_empty_image, logs;
 };
 extern Settings settings;
 
