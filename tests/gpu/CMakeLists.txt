@@ -30,7 +30,9 @@ foreach(program IN LISTS programs)
   set_tests_properties(gpu_${name} PROPERTIES
                        SKIP_REGULAR_EXPRESSION "built without its GPU kernels")
   add_test(NAME emulated_${name} COMMAND test_gpu_${name})
-  set_tests_properties(emulated_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
+  # An emulator that does not load must not pass for a machine without a GPU.
+  set_tests_properties(emulated_${name} PROPERTIES TIMEOUT 900
+                       FAIL_REGULAR_EXPRESSION "no NVIDIA GPU driver;the GPU driver lacks"
                        ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/emulator)
 endforeach()
 # It watches the device's free memory.

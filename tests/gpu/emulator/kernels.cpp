@@ -9,8 +9,10 @@ template <auto kernel> static constexpr emulator::Kernel row(const char *name) n
     using Parameter = decltype(parameter_of(kernel));
     static_assert(sizeof(Parameter) <= 4096, "drivers for CUDA 12.0 take no more");
     return {name, {sizeof(Parameter)}, [](const void *parameter) {
-                forget_ordering();
+                Ordering fresh = {};
+                ordering = &fresh;
                 kernel(*static_cast<const Parameter *>(parameter));
+                ordering = nullptr;
             }};
 }
 

@@ -62,38 +62,32 @@ inline int __syncthreads_and(int vote) {
 
 /* ---- Words and packets ---- */
 
+/* On the thread's stack, since a library that is loaded late has little thread-local room. */
+struct Ordering {
+    static constexpr unsigned MOST = 256;
+    const void *loaded[MOST];
+    unsigned loads;
+    bool has_fenced;
+};
+static __thread Ordering *ordering __attribute__((tls_model("initial-exec")));
+
 #ifdef __SANITIZE_THREAD__
 /* The sanitizer does not model fences. So a thread's fence acquires the words that it last loaded,
  * and its stores release from then on, which also covers what it did after the fence. */
 extern "C" void __tsan_acquire(void *address);
 
-static __thread struct {
-    const void *loaded[256];
-    unsigned loads;
-    bool has_fenced;
-} ordering;
-
 inline void note_load(const void *word) {
-    for (unsigned i = 0; i < ordering.loads && i < 256; i++)
-        if (ordering.loaded[i] == word)
+    for (unsigned i = 0; i < ordering->loads && i < Ordering::MOST; i++)
+        if (ordering->loaded[i] == word)
             return;
-    ordering.loaded[ordering.loads++ % 256] = word;
+    ordering->loaded[ordering->loads++ % Ordering::MOST] = word;
 }
 
 inline void fence() {
-    for (unsigned i = 0; i < ordering.loads && i < 256; i++)
-        __tsan_acquire(const_cast<void *>(ordering.loaded[i]));
-    ordering.loads = 0;
-    ordering.has_fenced = true;
-}
-
-inline bool stores_release() {
-    return ordering.has_fenced;
-}
-
-inline void forget_ordering() {
-    ordering.loads = 0;
-    ordering.has_fenced = false;
+    for (unsigned i = 0; i < ordering->loads && i < Ordering::MOST; i++)
+        __tsan_acquire(const_cast<void *>(ordering->loaded[i]));
+    ordering->loads = 0;
+    ordering->has_fenced = true;
 }
 #else
 inline void note_load(const void *) {
@@ -101,13 +95,6 @@ inline void note_load(const void *) {
 
 inline void fence() {
     __atomic_thread_fence(__ATOMIC_ACQ_REL);
-}
-
-inline bool stores_release() {
-    return false;
-}
-
-inline void forget_ordering() {
 }
 #endif
 
@@ -132,7 +119,7 @@ template <class T> void store_word(T *word, T value, bool releases) {
         return __atomic_load_n(word, __ATOMIC_ACQUIRE);                                            \
     }                                                                                              \
     inline void store_relaxed(type *word, type value) {                                            \
-        store_word(word, value, stores_release());                                                 \
+        store_word(word, value, ordering->has_fenced);                                             \
     }                                                                                              \
     inline void store_release(type *word, type value) {                                            \
         store_word(word, value, true);                                                             \

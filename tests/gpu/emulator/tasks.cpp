@@ -115,6 +115,10 @@ Ref<Task> task_add(Context *context, const Tasks &after, Work work) {
 void Patience::pause() {
     constexpr int YIELDS = 3;
     constexpr int64_t SHORTEST = 20000, LONGEST = 2000000;
+    if (slept_ahead > SHORTEST) {
+        slept_ahead -= SHORTEST;
+        return;
+    }
     if (passes == 0)
         since = nanoseconds_now();
     if (passes < YIELDS) {
@@ -122,6 +126,7 @@ void Patience::pause() {
         sched_yield();
         return;
     }
-    timespec nap = {0, std::clamp((nanoseconds_now() - since) / 4, SHORTEST, LONGEST)};
+    slept_ahead = std::clamp((nanoseconds_now() - since) / 4, SHORTEST, LONGEST);
+    const timespec nap = {0, slept_ahead};
     nanosleep(&nap, nullptr);
 }

@@ -28,15 +28,16 @@ bool task_is_done(const Ref<Task> &task);
 /* Runs it on an idle thread, or on a new one. The caller holds the lock. */
 void thread_run(Work work);
 
-/* Gives the processor away, for longer the longer a wait has lasted. */
+/* Gives the processor away, for longer the longer a wait has lasted. A long sleep pays for many
+ * passes, since device code looks for a failure only once in so many. */
 class Patience {
     int passes = 0;
-    int64_t since = 0;
+    int64_t since = 0, slept_ahead = 0;
 
   public:
     void pause();
     void reset() {
-        passes = 0;
+        passes = slept_ahead = 0;
     }
 };
 
