@@ -25,14 +25,15 @@ static exit_code gather(allfold_comm *comm, void *in_place, size_t bytes) {
     return measure_status(allfold_gather(comm, in_place, in_place, bytes, ALLFOLD_U8, 0, &call));
 }
 
-/* The paths are chosen in the first collective on CUDA memory. */
+/* The paths are chosen in the first collective on CUDA memory, which a barrier is not. */
 static exit_code meet_on_gpus(allfold_comm *comm) {
     allfold_call call = ALLFOLD_CALL_INIT;
     CLI_TRY(gpu_open(allfold_comm_rank(comm)));
     call.stream = gpu_stream();
     call.on_stream = 1;
+    call.memory = ALLFOLD_CUDA;
     call.algorithm = "auto";
-    CLI_TRY(measure_status(allfold_barrier(comm, &call)));
+    CLI_TRY(measure_status(allfold_allreduce(comm, NULL, NULL, 0, ALLFOLD_U8, ALLFOLD_SUM, &call)));
     return measure_status(allfold_comm_sync(comm));
 }
 
