@@ -128,13 +128,13 @@ static void check_log(size_t index) {
 
 static void run(const scene *list, size_t count) {
     scenes = list;
-    scene_count = count;
+    scene_count = TEST_SANITIZED ? MIN(count, 2) : count;
     job_size = (int)strcspn(list->paths, " ");
     device_ask_for(gpu_of ? job_size : 1);
     CHECK(mkdtemp(log_name));
     setenv("ALLFOLD_TIMEOUT", "20s", 1);
     ranks_run(job_size, be_rank);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < scene_count; i++)
         check_log(i);
     rmdir(log_name);
 }

@@ -1,4 +1,5 @@
 /* Fills a machine from hwloc: from its XML, or from this machine together with NVML. */
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -328,7 +329,12 @@ allfold_status machine_read_xml(machine *self, const char *name, const char *xml
 }
 
 static allfold_status detect(reader *self, nvml_list *listed, const logger *log) {
-    if (hwloc_topology_load(self->source) != 0)
+    /* Ranks of one process come here at once, and libudev, which hwloc calls, has no lock. */
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    int failed = hwloc_topology_load(self->source);
+    pthread_mutex_unlock(&lock);
+    if (failed)
         return error_system("hwloc cannot discover this machine");
     allfold_status asked = nvml_list_gpus(listed);
     self->listed = asked == ALLFOLD_OK ? listed : NULL;
