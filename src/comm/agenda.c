@@ -137,15 +137,15 @@ static void refuse_halves(const agenda *self) {
         if (!each->deferred.is_message || each->message.peer != each->comm->rank)
             continue;
         bool receives = each->message.receives;
-        int *own = find(self, each->comm)->own;
-        if (own[receives] <= own[!receives])
+        party *of = find(self, each->comm);
+        if (!of || of->own[receives] <= of->own[!receives])
             continue;
-        own[receives]--;
-        settle(each, error_set(ALLFOLD_ERR_ARGUMENT,
-                               "%s on rank %d: on CUDA memory, it needs the rank's own %s in the "
-                               "same group",
-                               receives ? "recv" : "send", each->comm->rank,
-                               receives ? "send" : "recv"));
+        of->own[receives]--;
+        settle(each,
+               error_set(ALLFOLD_ERR_ARGUMENT,
+                         "%s on rank %d: on CUDA memory, it needs the rank's own %s in the "
+                         "same group",
+                         receives ? "recv" : "send", each->comm->rank, receives ? "send" : "recv"));
     }
 }
 

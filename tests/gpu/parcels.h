@@ -81,9 +81,12 @@ static inline void parcel_greet(allfold_comm *comm, int peer) {
     parcel_check(in, 1);
 }
 
-/* More than all the rings of a pair hold, in a communicator of `size` ranks. */
+/* More than all the rings of a pair hold, in a communicator of `size` ranks. Sanitizers get
+ * only enough for every channel. */
 static inline size_t parcel_overflowing(int size) {
     bool is_far = placed()->where == ON_HOSTS;
+    if (TEST_SANITIZED)
+        return 600003;
     return (is_far ? 3 : size == 2 ? 15 : size == 3 ? 7 : 5) * MIB + 3;
 }
 

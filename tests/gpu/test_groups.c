@@ -20,7 +20,7 @@ static void drive_all(allfold_comm **comms, const allfold_call *calls, uint32_t 
     CHECK_OK(allfold_group_start());
     for (int rank = LOCAL_RANKS - 1; rank >= 0; rank--) {
         const allfold_call *call = calls ? &calls[rank] : NULL;
-        parcel out = parcel_new(calls ? 100001 : 7 * MIB, 0, seed + rank);
+        parcel out = parcel_new(calls || TEST_SANITIZED ? 100001 : 7 * MIB, 0, seed + rank);
         in[rank] = parcel_new(out.bytes, 0, 0);
         sums[rank] = new_input(rank, seed);
         parcel_swap(comms[rank], out, (rank + 1) % LOCAL_RANKS, in[rank],

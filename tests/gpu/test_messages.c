@@ -30,6 +30,20 @@ static void pass_round_a_ring(allfold_comm *comm, int rank, int size) {
     parcel_check(in, 100 + left);
 }
 
+/* Each takes only the first channel, whose ring they go round twice. */
+static void overflow_one_channel(allfold_comm *comm, int rank, int size) {
+    enum { PIECES = 14, PIECE_BYTES = 60001 };
+    int left = (rank + size - 1) % size;
+    parcel out = parcel_new((size_t)PIECES * PIECE_BYTES, 0, 200 + rank),
+           in = parcel_new(out.bytes, 0, 0);
+    CHECK_OK(allfold_group_start());
+    for (size_t at = 0; at < out.bytes; at += PIECE_BYTES)
+        parcel_swap(comm, (parcel){out.data + at, PIECE_BYTES}, (rank + 1) % size,
+                    (parcel){in.data + at, PIECE_BYTES}, left, NULL);
+    CHECK_OK(allfold_group_end(NULL));
+    parcel_check(in, 200 + left);
+}
+
 static size_t bytes_between(int from, int to, int index) {
     static const size_t sizes[] = {70000, 0, 24, 530000, 1000};
     return sizes[(from * 2 + to + index) % 5];
@@ -111,6 +125,7 @@ static void pass_everything(allfold_comm *comm, int rank, int size) {
     replay_a_ring(comm, rank, size); /* some of whose pairs are set up inside the capture */
     if (placed()->variant == 0 || !device_is_emulated())
         pass_round_a_ring(comm, rank, size);
+    overflow_one_channel(comm, rank, size);
     pass_all_to_all(comm, rank, size);
     send_ahead(comm, rank, size);
 }

@@ -10,7 +10,8 @@ static const gpu_placement kinds[] = {ON_CREW, ON_THREADS, ON_HOSTS};
 static void check_released(allfold_comm *comm, cuda_stream stream, allfold_status expected) {
     int64_t start = clock_now();
     stream_finish(stream);
-    CHECK_THAT(clock_now() - start < PATIENCE, "it took %.1f s", clock_seconds(clock_now() - start));
+    CHECK_THAT(clock_now() - start < PATIENCE, "it took %.1f s",
+               clock_seconds(clock_now() - start));
     CHECK_STATUS(allfold_comm_status(comm), expected);
 }
 
@@ -39,7 +40,6 @@ static void differ(allfold_comm *comm, int rank, int size) {
     CHECK_ERROR_HAS("which sent 1000 x f32 with tag 7");
     parcel_check(data, rank == 0);
 }
-
 
 static void differ_later(allfold_comm *comm, int rank, int size) {
     parcel_greet(comm, !rank);
@@ -103,7 +103,7 @@ TEST(a_peer_that_aborts_leaves_or_dies_releases_the_stream) {
     capture_log();
     for (int i = 0; i < 3; i++) {
         placements_add((placed_job){kinds[i], 2, .body = desert, .variant = ABORTS});
-        if (kinds[i] != ON_HOSTS || !TEST_SANITIZED)
+        if (kinds[i] != ON_HOSTS || !device_is_emulated())
             placements_add((placed_job){kinds[i], 2, .body = desert, .variant = LEAVES});
     }
     placements_add((placed_job){ON_CREW, 2, .body = desert, .variant = DIES, .victims = 1 << 1});
@@ -141,7 +141,8 @@ static void time_out_at_first(allfold_comm *comm, int rank, int size) {
     allfold_call call = ALLFOLD_CALL_INIT;
     call.timeout_ms = 100;
     if (rank == 0) {
-        CHECK_STATUS(parcel_send(comm, parcel_new(8, 0, 1), size - 1, 5, &call), ALLFOLD_ERR_TIMEOUT);
+        CHECK_STATUS(parcel_send(comm, parcel_new(8, 0, 1), size - 1, 5, &call),
+                     ALLFOLD_ERR_TIMEOUT);
         CHECK_ERROR_HAS("send of 8 x u8 with tag 5 to rank 1 (");
     }
     placed_meet();
@@ -229,4 +230,20 @@ TEST(a_peer_path_that_corrupts_data_is_left_with_one_warning) {
 
 TEST(without_cuda_vmm_a_pair_takes_cuda_ipc) {
     fall_back("EMULATOR_VMM_EXPORT", "0", ON_STATIONS, "by cuda_ipc, since cuda_vmm failed");
+}
+
+static void find_no_room(allfold_comm *comm, int rank, int size) {
+    parcel data = parcel_new(8, 0, 1);
+    CHECK_STATUS((rank == 0 ? parcel_send : parcel_recv)(comm, data, size - 1 - rank, 0, NULL),
+                 ALLFOLD_ERR_NO_MEMORY);
+    CHECK_ERROR_HAS("device memory");
+}
+
+TEST(a_device_with_no_room_for_rings_is_out_of_memory) {
+    if (!device_is_emulated())
+        test_skip("only the emulator's memory can be made small");
+    capture_log();
+    setenv("EMULATOR_MEMORY_MIB", "8", 1);
+    placements_add((placed_job){ON_CREW, 2, .body = find_no_room});
+    placements_run();
 }

@@ -48,11 +48,6 @@ static bool starts_strand(const sorting *self, int index) {
 
 static void tally(sorting *self, int index) {
     const message *each = self->list[index].work;
-    if (self->list[index].by == BY_MIRROR) {
-        self->mirrored[self->mirrored_count++] = *each;
-        return;
-    }
-    self->item_count++;
     if (self->list[index].by == BY_COPY) {
         self->errand.copies += each->receives;
         self->copied_bytes = MAX(self->copied_bytes, each->bytes);
@@ -68,7 +63,6 @@ static void tally(sorting *self, int index) {
 }
 
 static allfold_status sort(sorting *self, const message_batch *work) {
-    size_t mirrored = 0;
     self->list = malloc((size_t)work->count * sizeof *self->list);
     if (!self->list)
         return error_no_memory();
@@ -76,14 +70,23 @@ static allfold_status sort(sorting *self, const message_batch *work) {
         const pair *with = self->of->pairs[work->list[i].peer];
         carrier by = !with ? BY_COPY : with->way == WAY_MIRRORED ? BY_MIRROR : BY_RINGS;
         self->list[i] = (sorted_message){&work->list[i], by};
-        mirrored += by == BY_MIRROR;
+        self->item_count += by != BY_MIRROR;
     }
-    self->mirrored = mirrored > 0 ? malloc(mirrored * sizeof *self->mirrored) : NULL;
-    if (mirrored > 0 && !self->mirrored)
-        return error_no_memory();
     qsort(self->list, (size_t)work->count, sizeof *self->list, compare);
-    for (int i = 0; i < work->count; i++)
+    for (int i = 0; i < self->item_count; i++)
         tally(self, i);
+    return ALLFOLD_OK;
+}
+
+static allfold_status gather_mirrored(sorting *self, const message_batch *work) {
+    self->mirrored_count = work->count - self->item_count;
+    if (self->mirrored_count == 0)
+        return ALLFOLD_OK;
+    self->mirrored = malloc((size_t)self->mirrored_count * sizeof *self->mirrored);
+    if (!self->mirrored)
+        return error_no_memory();
+    for (int i = self->item_count; i < work->count; i++)
+        self->mirrored[i - self->item_count] = *self->list[i].work;
     return ALLFOLD_OK;
 }
 
@@ -176,8 +179,8 @@ static allfold_status follow(const messenger *self, cuda_stream later, cuda_stre
 }
 
 /* The caller waits in the place of a stream that blocks, which must be given no wait. */
-static allfold_status join(const messenger *self, const message_batch *work, const gpu_stream *chief,
-                           turn *now, bool is_after) {
+static allfold_status join(const messenger *self, const message_batch *work,
+                           const gpu_stream *chief, turn *now, bool is_after) {
     for (int i = 0; i < work->count; i++) {
         const gpu_stream *each = &work->streams[i];
         if (each->handle == chief->handle || (i > 0 && each->handle == each[-1].handle) ||
@@ -210,6 +213,7 @@ static allfold_status fill_turn(sorting *self, const message_batch *work, const 
 
 static allfold_status take_turn(sorting *self, const message_batch *work, uint32_t *number) {
     TRY(sort(self, work));
+    TRY(gather_mirrored(self, work));
     TRY(match_copies(self));
     const gpu_stream *chief = work->streams;
     for (int i = 1; i < work->count && !chief->blocks; i++)
