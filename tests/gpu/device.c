@@ -247,12 +247,26 @@ void replay_begin(cuda_stream stream) {
     CHECK_CUDA(begin(stream, device_ranks_are_threads ? THREAD_LOCAL : GLOBAL));
 }
 
-replay replay_end(cuda_stream stream) {
+static cuda_graph end_capture(cuda_stream stream) {
     cuda_result (*end)(cuda_stream, cuda_graph *) = device_symbol("cuStreamEndCapture");
+    cuda_graph graph = NULL;
+    CHECK_CUDA(end(stream, &graph));
+    return graph;
+}
+
+static void destroy_graph(cuda_graph graph) {
+    cuda_result (*destroy)(cuda_graph) = device_symbol("cuGraphDestroy");
+    CHECK_CUDA(destroy(graph));
+}
+
+void replay_drop(cuda_stream stream) {
+    destroy_graph(end_capture(stream));
+}
+
+replay replay_end(cuda_stream stream) {
     cuda_result (*instantiate)(void **, cuda_graph, uint64_t) =
         device_symbol("cuGraphInstantiateWithFlags");
-    replay made = {0};
-    CHECK_CUDA(end(stream, &made.graph));
+    replay made = {.graph = end_capture(stream)};
     CHECK_CUDA(instantiate(&made.runnable, made.graph, 0));
     return made;
 }
@@ -264,7 +278,6 @@ void replay_launch(replay self, cuda_stream stream) {
 
 void replay_delete(replay self) {
     cuda_result (*destroy_runnable)(void *) = device_symbol("cuGraphExecDestroy");
-    cuda_result (*destroy_graph)(cuda_graph) = device_symbol("cuGraphDestroy");
     CHECK_CUDA(destroy_runnable(self.runnable));
-    CHECK_CUDA(destroy_graph(self.graph));
+    destroy_graph(self.graph);
 }

@@ -95,6 +95,10 @@ void replay_begin(cuda_stream stream);
 
 /* Ends the capture and instantiates its graph. */
 replay replay_end(cuda_stream stream);
+
+/* Ends the capture and destroys its graph. */
+void replay_drop(cuda_stream stream);
+
 void replay_launch(replay self, cuda_stream stream);
 void replay_delete(replay self);
 

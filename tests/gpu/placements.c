@@ -11,7 +11,7 @@
 #include "base/util.h"
 #include "support/ranks.h"
 
-enum { MOST_JOBS = 256, MOST_RANKS = 16, MOST_GPUS = 8, MOST_SETTINGS = 16 };
+enum { MOST_JOBS = 512, MOST_RANKS = 16, MOST_GPUS = 8, MOST_SETTINGS = 16 };
 
 #define BY_VMM "^cuda_ipc"
 #define BY_IPC "^cuda_vmm"
@@ -260,7 +260,7 @@ void placements_run(void) {
     size_t bytes = MOST_JOBS * sizeof *states;
     states = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(states != MAP_FAILED);
-    setenv("ALLFOLD_TIMEOUT", device_is_emulated() ? "60s" : "10s", 0);
+    setenv("ALLFOLD_TIMEOUT", device_is_emulated() ? "30s" : "10s", 0);
     ranks_run(cast_processes(), be_process);
     munmap(states, bytes);
     job_count = 0;

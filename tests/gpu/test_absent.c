@@ -24,6 +24,20 @@ TEST(allocation_says_what_is_missing) {
     CHECK(!buffer);
 }
 
+TEST(there_are_no_devices_to_list_or_to_run_on) {
+    allfold_device device = ALLFOLD_DEVICE_INIT;
+    allfold_comm *comms[2] = {NULL};
+    char on_host[64];
+    hide_gpus();
+    CHECK(allfold_device_count() == 0);
+    CHECK(allfold_device_describe(0, &device) != ALLFOLD_OK);
+    CHECK_STATUS(allfold_comm_create_local(NULL, NULL, 2, comms), ALLFOLD_ERR_UNSUPPORTED);
+    CHECK_ERROR_HAS("CUDA memory cannot be used here");
+    CHECK(!comms[0] && !comms[1]);
+    CHECK_OK(allfold_register(on_host, sizeof on_host));
+    CHECK_OK(allfold_deregister(on_host));
+}
+
 static void ask_for_cuda(allfold_comm *comm, int rank, int size) {
     float value = 1;
     allfold_call stated = ALLFOLD_CALL_INIT, streamed = call_on(NULL);
@@ -32,6 +46,12 @@ static void ask_for_cuda(allfold_comm *comm, int rank, int size) {
                  ALLFOLD_ERR_UNSUPPORTED);
     CHECK_ERROR_HAS("CUDA memory cannot be used here");
     CHECK_STATUS(allfold_barrier(comm, &streamed), ALLFOLD_ERR_UNSUPPORTED);
+    CHECK_STATUS(allfold_broadcast(comm, &value, &value, 1, ALLFOLD_F32, 0, &streamed),
+                 ALLFOLD_ERR_UNSUPPORTED);
+    if (size > 1)
+        CHECK_STATUS(allfold_send(comm, &value, 1, ALLFOLD_F32, (rank + 1) % size, 0, &streamed),
+                     ALLFOLD_ERR_UNSUPPORTED);
+    CHECK(!allfold_comm_gpu_transport(comm, 0));
     CHECK_OK(allfold_comm_sync(comm));
     sum_on_host(comm, rank, size);
 }

@@ -1,4 +1,6 @@
-/* Every fault releases the streams, names the rank, and leaves the survivors' contexts usable. */
+/* Every fault releases the streams, names the rank, and leaves the survivors' contexts usable.
+ * With MATRIX_EFFORT above 1, each is tried under every placement, for both culprits, in calls and
+ * in graphs. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -7,128 +9,280 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "pattern.h"
+#include "rehearsal.h"
 #include "support/ranks.h"
 
-enum { RANKS = 3, COUNT = 1000, LARGE_COUNT = 32 << 20 };
-enum { FAULT_TIME, SURVIVORS_DONE }; /* words of the board */
+enum { RANKS = 3, COUNT = 1000 };
+enum { FAULT_TIME, RELEASED, DONE }; /* words of the board */
 
-static int culprit;
+/* A job's variant is a sum of these, and of a multiple of KIND. Rank 0 leads where any does. */
+enum { LEADER = 0, FOLLOWER = 1, IN_GRAPH = 10, KIND = 100 };
 
-typedef struct scene {
+typedef struct trial {
+    gpu_placement where;
+    int variant;
+} trial;
+
+static int culprit(void) {
+    return placed()->variant % IN_GRAPH;
+}
+
+static size_t large_count(void) {
+    return device_scaled(10 * MIB, 64 * KIB);
+}
+
+typedef struct victim_of {
+    bool dies, needs_processes;
+} victim_of;
+
+static void add_trial(trial one, rank_function body, victim_of needs) {
+    if (!needs.needs_processes || !placement_has_threads(one.where))
+        placements_add((placed_job){one.where, RANKS, body, "log_level=error", one.variant,
+                                    needs.dies ? 1U << one.variant % IN_GRAPH : 0});
+}
+
+/* The emulator runs the first half. */
+static void add_trials(const trial *usual, size_t count, int kinds, rank_function body,
+                       victim_of needs) {
+    bool is_thorough = rehearsal_effort(1) > 1;
+    for (size_t i = 0; !is_thorough && i < device_scaled(count, divide_up(count, 2)); i++)
+        add_trial(usual[i], body, needs);
+    for (gpu_placement where = 0; is_thorough && where < PLACEMENT_COUNT; where++)
+        for (int i = 0; i < 4 * kinds; i++)
+            add_trial((trial){where, i / 4 * KIND + i / 2 % 2 * IN_GRAPH + i % 2}, body, needs);
+}
+
+typedef struct drill {
     allfold_comm *comm;
     char *buffer;
     allfold_call call;
-} scene;
+    bool is_captured;
+    replay graph;
+} drill;
 
-static scene set_scene(allfold_comm *comm, int rank) {
-    scene made = {comm, buffer_new(rank == 2 ? PLAIN : SHARED, 4 * (size_t)LARGE_COUNT),
-                  call_on(stream_new())};
+/* Where all buffers are shared, peers write to them. */
+static drill prepare(allfold_comm *comm, int rank) {
+    bool is_captured = placed()->variant % KIND >= IN_GRAPH;
+    buffer_kind kind = rank == 2 && culprit() != is_captured ? PLAIN : SHARED;
+    drill made = {comm, buffer_new(kind, 4 * large_count()), call_on(stream_new()),
+                  .is_captured = is_captured};
     pattern_round(comm, made.buffer, made.buffer, COUNT, 0);
-    CHECK_OK(allfold_barrier(comm, NULL));
+    placed_meet();
     return made;
 }
 
-static allfold_status queue_sum(const scene *self, size_t count) {
+static void begin_calls(const drill *self) {
+    if (self->is_captured)
+        replay_begin(self->call.stream);
+}
+
+static void end_calls(drill *self) {
+    if (self->is_captured)
+        self->graph = replay_end(self->call.stream);
+}
+
+static void launch_calls(const drill *self) {
+    if (self->is_captured)
+        replay_launch(self->graph, self->call.stream);
+}
+
+/* A call is refused only once the failure stands. */
+static void accept_outcome(const drill *self, allfold_status status) {
+    if (status != ALLFOLD_OK)
+        CHECK_STATUS(allfold_comm_status(self->comm), status);
+}
+
+static allfold_status queue_sum(const drill *self, size_t count) {
     return pattern_sum(self->comm, self->buffer, self->buffer, count, &self->call);
 }
 
-/* As a program sees it that knows only its stream: once that is free, the failure stands. */
-static void expect_failure(const scene *self, allfold_status status, int64_t within) {
+static void queue_sums(drill *self) {
+    begin_calls(self);
+    for (int i = 0; i < 3; i++)
+        accept_outcome(self, queue_sum(self, i == 0 ? large_count() : COUNT));
+    end_calls(self);
+    launch_calls(self);
+}
+
+static void note_fault(int64_t after) {
+    ranks_board->words[FAULT_TIME] = clock_now() + after;
+}
+
+static void await_failure(allfold_comm *comm) {
+    while (allfold_comm_status(comm) == ALLFOLD_OK)
+        clock_sleep(MILLISECOND);
+}
+
+/* As a program sees it that knows only its stream: once that is free, the failure stands and the
+ * buffer is its own, although the others of the `witnesses` may still be in the call. */
+static void expect_failure(const drill *self, allfold_status status, int witnesses) {
     char name[16];
-    snprintf(name, sizeof name, "rank %d", culprit);
-    CHECK_CUDA(cuda.stream_synchronize(self->call.stream));
+    snprintf(name, sizeof name, "rank %d", culprit());
+    stream_finish(self->call.stream);
     CHECK_STATUS(allfold_comm_status(self->comm), status);
     CHECK_ERROR_HAS(name);
     int64_t delay = clock_now() - ranks_board->words[FAULT_TIME];
-    CHECK_THAT(delay < within, "it took %.2f s", clock_seconds(delay));
+    CHECK_THAT(delay < (int64_t)device_scaled(2, 4) * SECOND, "it took %.2f s",
+               clock_seconds(delay));
+    size_t count = MIN(large_count(), MIB);
+    pattern_write(self->buffer, count, 0, 1);
+    stream_add(self->call.stream, self->buffer, count, 7);
+    stream_finish(self->call.stream);
+    ranks_board->words[RELEASED]++;
+    ranks_await(RELEASED, witnesses);
+    pattern_check(self->buffer, count, 1, 1, 7);
+
     CHECK_STATUS(allfold_comm_sync(self->comm), status);
     CHECK_STATUS(queue_sum(self, COUNT), status);
-
-    pattern_write(self->buffer, COUNT, 0, 1);
-    stream_add(self->call.stream, self->buffer, COUNT, 7);
-    CHECK_CUDA(cuda.stream_synchronize(self->call.stream));
-    clock_sleep(50 * MILLISECOND);
-    pattern_check(self->buffer, COUNT, 1, 1, 7);
+    if (self->graph.runnable) {
+        launch_calls(self);
+        stream_finish(self->call.stream);
+        replay_delete(self->graph);
+    }
 }
 
-static void blame_leader_and_follower(void (*body)(allfold_comm *comm, int rank, int size)) {
-    for (culprit = 0; culprit < 2; culprit++)
-        device_run_both_paths(RANKS, body);
-}
+/* ---- Deaths ---- */
+
+enum { AWAITED = 0, AT_FULL_SPEED = KIND };
 
 static void *kill_soon(void *unused) {
-    clock_sleep(100 * MILLISECOND);
-    ranks_board->words[FAULT_TIME] = clock_now();
-    ranks_kill(culprit);
+    clock_sleep(50 * MILLISECOND);
+    note_fault(0);
+    placed_kill(culprit());
     return unused;
 }
 
-static void die_while_awaited(allfold_comm *comm, int rank, int size) {
-    (void)size;
-    scene now = set_scene(comm, rank);
-    if (rank == culprit)
-        kill_soon(NULL);
-    for (int i = 0; i < 3; i++)
-        CHECK_OK(queue_sum(&now, i == 1 ? LARGE_COUNT : COUNT));
-    expect_failure(&now, ALLFOLD_ERR_PEER_LOST, SECOND);
-}
-
-TEST(a_rank_dies_while_others_wait) {
-    blame_leader_and_follower(die_while_awaited);
-}
-
-static void die_at_full_speed(allfold_comm *comm, int rank, int size) {
-    (void)size;
-    scene now = set_scene(comm, rank);
+static void die(allfold_comm *comm, int rank, int size) {
+    drill now = prepare(comm, rank);
     pthread_t killer;
-    if (rank == culprit)
+    if (rank == culprit() && placed()->variant < AT_FULL_SPEED)
+        kill_soon(NULL);
+    queue_sums(&now);
+    if (rank == culprit())
         CHECK(pthread_create(&killer, NULL, kill_soon, NULL) == 0);
-    for (int i = 1; queue_sum(&now, LARGE_COUNT) == ALLFOLD_OK; i++)
-        if (i % 8 == 0)
-            allfold_comm_sync(comm);
-    expect_failure(&now, ALLFOLD_ERR_PEER_LOST, SECOND);
-    if (rank != 2)
-        allfold_free(now.buffer);
+    while (placed()->variant >= AT_FULL_SPEED && allfold_comm_sync(comm) == ALLFOLD_OK)
+        for (int i = 0; i < 2; i++)
+            now.is_captured ? launch_calls(&now) : queue_sums(&now);
+    expect_failure(&now, ALLFOLD_ERR_PEER_LOST, size - 1);
 }
 
-TEST(a_rank_dies_in_the_middle_of_a_call) {
-    blame_leader_and_follower(die_at_full_speed);
+TEST(a_dead_rank_is_lost_even_if_it_led) {
+    static const trial usual[] = {{ON_CREW, AT_FULL_SPEED + LEADER},
+                                  {ON_CREW, AWAITED + IN_GRAPH + FOLLOWER},
+                                  {ON_GPUS, AT_FULL_SPEED + IN_GRAPH + FOLLOWER},
+                                  {ON_STATIONS, AT_FULL_SPEED + FOLLOWER},
+                                  {ON_HOST_CREWS, AWAITED + IN_GRAPH + LEADER},
+                                  {ON_GPU_CREWS, AT_FULL_SPEED + LEADER}};
+    add_trials(usual, COUNT_OF(usual), 2, die, (victim_of){true, true});
+    placements_run();
 }
+
+/* ---- Mismatches ---- */
+
+enum { IN_COUNT = 0, IN_TYPE = KIND, IN_ROOT = 2 * KIND, IN_CALL = 3 * KIND, IN_BLOCK = 4 * KIND };
+
+static allfold_status queue_dispute(const drill *self, int rank) {
+    const bool errs = rank == culprit();
+    const allfold_call *call = &self->call;
+    char *data = self->buffer;
+    size_t sent[RANKS] = {10, 10, 10};
+    const size_t expected[RANKS] = {10, 10, 10};
+    switch (placed()->variant / KIND * KIND) {
+    case IN_COUNT:
+        return queue_sum(self, errs ? large_count() : COUNT);
+    case IN_TYPE:
+        return allfold_allreduce(self->comm, data, data, COUNT, errs ? ALLFOLD_F32 : ALLFOLD_I32,
+                                 ALLFOLD_SUM, call);
+    case IN_ROOT:
+        return allfold_broadcast(self->comm, data, data, COUNT, ALLFOLD_U32, errs ? rank : 2, call);
+    case IN_CALL:
+        return (errs ? allfold_scan : allfold_allreduce)(self->comm, data, data, COUNT, ALLFOLD_U32,
+                                                         ALLFOLD_SUM, call);
+    default:
+        sent[2] += errs;
+        return allfold_alltoallv(self->comm, data, sent, NULL, data + COUNT, expected, NULL,
+                                 ALLFOLD_U32, call);
+    }
+}
+
+/* A rank that only sends may learn of it at its next call. */
+static void disagree(allfold_comm *comm, int rank, int size) {
+    drill now = prepare(comm, rank);
+    note_fault(0);
+    begin_calls(&now);
+    accept_outcome(&now, queue_dispute(&now, rank));
+    accept_outcome(&now, queue_sum(&now, COUNT));
+    end_calls(&now);
+    placed_meet();
+    launch_calls(&now);
+    expect_failure(&now, ALLFOLD_ERR_MISMATCH, size);
+}
+
+static void differ_in_memory(allfold_comm *comm, int rank, int size) {
+    drill now = prepare(comm, rank);
+    uint32_t on_host[COUNT] = {0};
+    void *buffer = rank == culprit() ? (void *)on_host : now.buffer;
+    note_fault(0);
+    CHECK_STATUS(pattern_sum(comm, buffer, buffer, COUNT, NULL), ALLFOLD_ERR_MISMATCH);
+    expect_failure(&now, ALLFOLD_ERR_MISMATCH, size);
+}
+
+static void differ_at_once(allfold_comm *comm, int rank, int size) {
+    (void)size;
+    char *buffer = buffer_new(SHARED, 4 * (size_t)COUNT);
+    CHECK_STATUS(pattern_sum(comm, buffer, buffer, rank == 1 ? 1 : COUNT, NULL),
+                 ALLFOLD_ERR_MISMATCH);
+    CHECK_ERROR_HAS("rank 1");
+}
+
+TEST(different_calls_are_a_mismatch) {
+    static const trial usual[] = {{ON_CREW, IN_TYPE + LEADER},
+                                  {ON_THREADS, IN_ROOT + IN_GRAPH + FOLLOWER},
+                                  {ON_HOST_CREWS, IN_BLOCK + FOLLOWER},
+                                  {ON_GPUS, IN_COUNT + FOLLOWER},
+                                  {ON_CREW, IN_BLOCK + IN_GRAPH + FOLLOWER},
+                                  {ON_THREADS, IN_COUNT + LEADER},
+                                  {ON_THREADS_STAGED, IN_CALL + FOLLOWER},
+                                  {ON_HOSTS, IN_CALL + IN_GRAPH + LEADER}};
+    add_trials(usual, COUNT_OF(usual), 5, disagree, (victim_of){0});
+    add_trial((trial){ON_CREW, FOLLOWER}, differ_in_memory, (victim_of){0});
+    add_trial((trial){ON_CREW, FOLLOWER}, differ_at_once, (victim_of){0});
+    placements_run();
+}
+
+/* ---- Aborts ---- */
 
 static void *abort_soon(void *comm) {
-    clock_sleep(100 * MILLISECOND);
-    ranks_board->words[FAULT_TIME] = clock_now();
+    clock_sleep(50 * MILLISECOND);
+    note_fault(0);
     allfold_comm_abort(comm);
     return NULL;
 }
 
+/* The last rank stays away, so the others are still waiting. */
 static void abort_from_a_thread(allfold_comm *comm, int rank, int size) {
-    (void)size;
-    scene now = set_scene(comm, rank);
-    const bool aborts = rank == culprit;
+    drill now = prepare(comm, rank);
+    const bool aborts = rank == culprit();
     pthread_t aborter;
+    if (rank < size - 1 && now.is_captured)
+        queue_sums(&now);
     if (aborts)
         CHECK(pthread_create(&aborter, NULL, abort_soon, comm) == 0);
-    if (rank == 2)
-        while (allfold_comm_status(comm) == ALLFOLD_OK)
-            clock_sleep(MILLISECOND);
-    else
-        CHECK_STATUS(pattern_sum(comm, now.buffer, now.buffer, LARGE_COUNT, NULL),
+    if (rank == size - 1)
+        await_failure(comm);
+    else if (!now.is_captured)
+        CHECK_STATUS(pattern_sum(comm, now.buffer, now.buffer, large_count(), NULL),
                      ALLFOLD_ERR_ABORTED);
-    expect_failure(&now, ALLFOLD_ERR_ABORTED, SECOND);
+    expect_failure(&now, ALLFOLD_ERR_ABORTED, size);
     if (aborts)
         pthread_join(aborter, NULL);
 }
 
-TEST(abort_ends_a_blocking_call) {
-    blame_leader_and_follower(abort_from_a_thread);
-}
-
 static void sync_both_kinds(allfold_comm *comm, int rank, int size) {
     (void)size;
-    scene now = set_scene(comm, rank);
+    drill now = prepare(comm, rank);
     if (rank != 0) {
-        ranks_await(SURVIVORS_DONE, 1);
+        ranks_await(DONE, 1);
         return;
     }
     uint32_t on_host[COUNT] = {0};
@@ -143,191 +297,138 @@ static void sync_both_kinds(allfold_comm *comm, int rank, int size) {
     int done = 0;
     CHECK_STATUS(allfold_request_test(request, &done), ALLFOLD_ERR_ABORTED);
     CHECK(done);
-    ranks_board->words[SURVIVORS_DONE]++;
-}
-
-TEST(a_failed_sync_still_waits_for_host_requests) {
-    device_run(2, sync_both_kinds);
-}
-
-static void differ_in_count(allfold_comm *comm, int rank, int size) {
-    (void)size;
-    scene now = set_scene(comm, rank);
-    ranks_board->words[FAULT_TIME] = clock_now();
-    CHECK_OK(queue_sum(&now, rank == culprit ? LARGE_COUNT : COUNT));
-    expect_failure(&now, ALLFOLD_ERR_MISMATCH, 3 * SECOND);
-}
-
-TEST(different_counts_are_a_mismatch) {
-    blame_leader_and_follower(differ_in_count);
-}
-
-static void differ_in_type(allfold_comm *comm, int rank, int size) {
-    (void)size;
-    scene now = set_scene(comm, rank);
-    ranks_board->words[FAULT_TIME] = clock_now();
-    CHECK_STATUS(allfold_allreduce(comm, now.buffer, now.buffer, COUNT,
-                                   rank == culprit ? ALLFOLD_F32 : ALLFOLD_I32, ALLFOLD_SUM, NULL),
-                 ALLFOLD_ERR_MISMATCH);
-    CHECK_ERROR_HAS("f32");
-    expect_failure(&now, ALLFOLD_ERR_MISMATCH, 3 * SECOND);
-}
-
-TEST(different_types_are_a_mismatch) {
-    culprit = 1;
-    device_run_both_paths(RANKS, differ_in_type);
-}
-
-static void differ_in_memory(allfold_comm *comm, int rank, int size) {
-    (void)size;
-    scene now = set_scene(comm, rank);
-    uint32_t on_host[COUNT] = {0};
-    void *buffer = rank == culprit ? (void *)on_host : now.buffer;
-    ranks_board->words[FAULT_TIME] = clock_now();
-    CHECK_STATUS(pattern_sum(comm, buffer, buffer, COUNT, NULL), ALLFOLD_ERR_MISMATCH);
-    expect_failure(&now, ALLFOLD_ERR_MISMATCH, 3 * SECOND);
-}
-
-TEST(host_against_cuda_memory_is_a_mismatch) {
-    culprit = 1;
-    device_run_both_paths(RANKS, differ_in_memory);
-}
-
-static void differ_at_once(allfold_comm *comm, int rank, int size) {
-    (void)size;
-    char *buffer = buffer_new(SHARED, 4 * (size_t)COUNT);
-    CHECK_STATUS(pattern_sum(comm, buffer, buffer, rank == 1 ? 1 : COUNT, NULL),
-                 ALLFOLD_ERR_MISMATCH);
-    CHECK_ERROR_HAS("rank 1");
-}
-
-TEST(the_first_call_may_be_a_mismatch) {
-    device_run(RANKS, differ_at_once);
-}
-
-static void stay_away(allfold_comm *comm, int rank, int size) {
-    (void)size;
-    scene now = set_scene(comm, rank);
-    now.call.timeout_ms = 500;
-    ranks_board->words[FAULT_TIME] = clock_now();
-    if (rank != culprit)
-        CHECK_OK(queue_sum(&now, COUNT));
-    while (rank == culprit && allfold_comm_status(comm) == ALLFOLD_OK)
-        clock_sleep(MILLISECOND);
-    expect_failure(&now, ALLFOLD_ERR_TIMEOUT, 3 * SECOND);
-}
-
-TEST(an_absent_rank_times_out) {
-    setenv("ALLFOLD_LOG_LEVEL", "error", 1);
-    blame_leader_and_follower(stay_away);
-}
-
-static void stop_running(allfold_comm *comm, int rank, int size) {
-    scene now = set_scene(comm, rank);
-    now.call.timeout_ms = 500;
-    ranks_board->words[FAULT_TIME] = clock_now();
-    if (rank == culprit) {
-        raise(SIGSTOP);
-        CHECK_STATUS(pattern_sum(comm, now.buffer, now.buffer, COUNT, NULL), ALLFOLD_ERR_TIMEOUT);
-        return;
-    }
-    clock_sleep(50 * MILLISECOND);
-    now.buffer = buffer_new(SHARED, 4 * (size_t)COUNT);
-    CHECK_OK(queue_sum(&now, COUNT));
-    expect_failure(&now, ALLFOLD_ERR_TIMEOUT, 4 * SECOND);
-    if (++ranks_board->words[SURVIVORS_DONE] == size - 1)
-        kill(ranks_board->pids[culprit], SIGCONT);
-}
-
-TEST(a_stopped_rank_times_out) {
-    setenv("ALLFOLD_LOG_LEVEL", "error", 1);
-    blame_leader_and_follower(stop_running);
-}
-
-static void wait_behind_own_work(allfold_comm *comm, int rank, int size) {
-    scene now = set_scene(comm, rank);
-    now.call.timeout_ms = 400;
-    pattern_write(now.buffer, COUNT, rank, 1);
-    CHECK_OK(allfold_barrier(comm, NULL));
-    stream_hold(now.call.stream);
-    CHECK_OK(queue_sum(&now, COUNT));
-    clock_sleep(SECOND);
-    stream_let_go();
-    CHECK_OK(allfold_comm_sync(comm));
-    pattern_check(now.buffer, COUNT, size, 1, 0);
-}
-
-TEST(a_call_that_no_stream_has_reached_is_no_stall) {
-    device_run_both_paths(2, wait_behind_own_work);
+    ranks_board->words[DONE]++;
 }
 
 static void finish_then_abort(allfold_comm *comm, int rank, int size) {
-    scene now = set_scene(comm, rank);
+    drill now = prepare(comm, rank);
     allfold_request *request = NULL;
     allfold_call call = ALLFOLD_CALL_INIT;
     call.request = &request;
     pattern_write(now.buffer, COUNT, rank, 1);
     CHECK_OK(pattern_sum(comm, now.buffer, now.buffer, COUNT, &call));
-    if (rank != 1)
-        while (allfold_comm_status(comm) == ALLFOLD_OK)
-            clock_sleep(MILLISECOND);
+    if (rank != culprit())
+        await_failure(comm);
     CHECK_OK(allfold_request_wait(request));
     allfold_comm_abort(comm);
     pattern_check(now.buffer, COUNT, size, 1, 0);
 }
 
-TEST(a_later_failure_does_not_undo_a_call) {
-    device_run(RANKS, finish_then_abort);
+TEST(abort_ends_the_calls_that_wait_and_undoes_none) {
+    static const trial usual[] = {{ON_CREW, FOLLOWER},
+                                  {ON_THREADS, IN_GRAPH + LEADER},
+                                  {ON_HOSTS, LEADER},
+                                  {ON_GPU_CREWS, IN_GRAPH + FOLLOWER}};
+    add_trials(usual, COUNT_OF(usual), 1, abort_from_a_thread, (victim_of){0});
+    add_trial((trial){ON_CREW, LEADER}, sync_both_kinds, (victim_of){0});
+    add_trial((trial){ON_CREW, FOLLOWER}, finish_then_abort, (victim_of){0});
+    placements_run();
 }
 
-/* The program's own kernel writes to an address that is not mapped. */
-static void crash_context(allfold_comm *comm, int rank, int size) {
-    (void)size;
-    scene now = set_scene(comm, rank);
-    if (rank == culprit) {
-        stream_hold(now.call.stream);
-        stream_add(now.call.stream, (void *)4096, 1, 1);
+/* ---- Time-outs ---- */
+
+enum { TIMEOUT_MS = 300 };
+
+/* In a graph, the culprit captures the calls like the others, and never launches them. */
+static void stay_away(allfold_comm *comm, int rank, int size) {
+    drill now = prepare(comm, rank);
+    now.call.timeout_ms = TIMEOUT_MS;
+    note_fault(TIMEOUT_MS * MILLISECOND);
+    if (rank != culprit()) {
+        queue_sums(&now);
+    } else if (now.is_captured) {
+        begin_calls(&now);
+        CHECK_OK(queue_sum(&now, large_count()));
+        end_calls(&now);
     }
-    ranks_board->words[FAULT_TIME] = clock_now();
+    if (rank == culprit())
+        await_failure(comm);
+    expect_failure(&now, ALLFOLD_ERR_TIMEOUT, size);
+}
+
+/* The others offer it a new buffer, which it cannot map. */
+static void stop_running(allfold_comm *comm, int rank, int size) {
+    drill now = prepare(comm, rank);
+    now.call.timeout_ms = TIMEOUT_MS;
+    if (rank == culprit()) {
+        raise(SIGSTOP);
+        CHECK_STATUS(pattern_sum(comm, now.buffer, now.buffer, COUNT, NULL), ALLFOLD_ERR_TIMEOUT);
+        return;
+    }
+    clock_sleep(50 * MILLISECOND);
+    now.buffer = buffer_new(SHARED, 4 * large_count());
+    queue_sums(&now);
+    note_fault(TIMEOUT_MS * MILLISECOND);
+    expect_failure(&now, ALLFOLD_ERR_TIMEOUT, size - 1);
+    if (++ranks_board->words[DONE] == size - 1)
+        kill(placed_pid(culprit()), SIGCONT);
+}
+
+static void wait_behind_own_work(allfold_comm *comm, int rank, int size) {
+    drill now = prepare(comm, rank);
+    now.call.timeout_ms = TIMEOUT_MS;
+    pattern_write(now.buffer, COUNT, rank, 1);
+    stream_hold(now.call.stream);
     CHECK_OK(queue_sum(&now, COUNT));
-    if (rank != culprit) {
-        expect_failure(&now, ALLFOLD_ERR_CUDA, 5 * SECOND);
+    clock_sleep(2 * TIMEOUT_MS * MILLISECOND);
+    placed_meet();
+    stream_let_go();
+    CHECK_OK(allfold_comm_sync(comm));
+    pattern_check(now.buffer, COUNT, size, 1, 0);
+}
+
+TEST(an_absent_or_stopped_rank_times_out_and_a_busy_stream_does_not) {
+    static const trial absent[] = {{ON_THREADS, IN_GRAPH + FOLLOWER},
+                                   {ON_CREW, FOLLOWER},
+                                   {ON_GPUS, LEADER}},
+                       stopped[] = {{ON_CREW, LEADER}, {ON_HOST_CREWS, IN_GRAPH + FOLLOWER}};
+    add_trials(absent, COUNT_OF(absent), 1, stay_away, (victim_of){0});
+    add_trials(stopped, COUNT_OF(stopped), 1, stop_running, (victim_of){.needs_processes = true});
+    add_trial((trial){ON_CREW, LEADER}, wait_behind_own_work, (victim_of){0});
+    placements_run();
+}
+
+/* ---- Broken contexts ---- */
+
+/* The program's own kernel writes to an address that is not mapped, once the stream is let go. */
+static void queue_crash(const drill *self) {
+    stream_hold(self->call.stream);
+    stream_add(self->call.stream, (void *)4096, 1, 1);
+}
+
+static void crash_context(allfold_comm *comm, int rank, int size) {
+    drill now = prepare(comm, rank);
+    if (rank == culprit())
+        queue_crash(&now);
+    CHECK_OK(queue_sum(&now, COUNT));
+    placed_meet();
+    if (rank != culprit()) {
+        expect_failure(&now, ALLFOLD_ERR_CUDA, size - 1);
         return;
     }
     stream_let_go();
+    CHECK(cuda.stream_synchronize(now.call.stream) != CUDA_OK);
+    note_fault(0);
     CHECK_STATUS(allfold_comm_sync(comm), ALLFOLD_ERR_CUDA);
 }
 
-/* No stream reaches its call, so no rank's time-out runs. */
+/* No stream reaches its call, so no rank's time-out runs. A first barrier on a stream is a call of the host's, behind which later ones queue. */
 static void crash_all_then_meet(allfold_comm *comm, int rank, int size) {
-    scene now = set_scene(comm, rank);
-    stream_hold(now.call.stream);
-    stream_add(now.call.stream, (void *)4096, 1, 1);
-    CHECK_OK(queue_sum(&now, COUNT));
-    ranks_board->words[SURVIVORS_DONE]++;
-    ranks_await(SURVIVORS_DONE, size);
-    stream_let_go();
-    CHECK_STATUS(allfold_barrier(comm, NULL), ALLFOLD_ERR_CUDA);
-}
-
-TEST(a_host_call_behind_a_broken_stream_fails) {
-    setenv("ALLFOLD_TRANSPORTS", "^cuda_ipc", 1);
-    device_run(RANKS, crash_all_then_meet);
+    (void)size;
+    drill now = prepare(comm, rank);
+    allfold_comm *copy = NULL;
+CHECK_OK(allfold_comm_dup(comm, &copy));
+queue_crash(&now); CHECK_OK(queue_sum(&now, COUNT)); CHECK_OK(allfold_barrier(copy, &now.call)); placed_meet(); stream_let_go();
+CHECK_STATUS(allfold_barrier(copy, NULL), ALLFOLD_ERR_CUDA);
+allfold_comm_destroy(copy);
+CHECK(cuda.stream_synchronize(now.call.stream) != CUDA_OK);
+    /* Its memory must not count as the host's now. */
+    CHECK(pattern_sum(comm, now.buffer, now.buffer, COUNT, NULL) != ALLFOLD_OK);
+    CHECK_STATUS(allfold_comm_sync(comm), ALLFOLD_ERR_CUDA);
 }
 
 TEST(a_broken_context_fails_the_communicator) {
-    for (culprit = 0; culprit < 2; culprit++)
-        device_run(RANKS, crash_context);
-}
-
-static void call_after_a_crash(allfold_comm *comm, int rank, int size) {
-    (void)size;
-    scene now = set_scene(comm, rank);
-    stream_add(now.call.stream, (void *)4096, 1, 1);
-    CHECK(cuda.stream_synchronize(now.call.stream) != CUDA_OK);
-    CHECK(pattern_sum(comm, now.buffer, now.buffer, COUNT, NULL) != ALLFOLD_OK);
-}
-
-TEST(a_broken_context_does_not_make_its_memory_count_as_the_hosts) {
-    device_run(1, call_after_a_crash);
+    placements_add((placed_job){ON_CREW, 2, crash_context, .variant = LEADER, .victims = 1});
+    placements_add((placed_job){ON_CREW, 2, crash_all_then_meet, .victims = 3});
+    placements_run();
 }

@@ -1,24 +1,66 @@
-/* CUDA memory on split communicators and in groups, and the calls that refuse it. */
+/* CUDA memory on split communicators, on several at once, and in groups with host calls. */
+#include "base/util.h"
 #include "pattern.h"
+#include "placements.h"
 
 enum { COUNT = 100003 };
 
+/* Keys are reversed, so a follower of the parent leads its half. The halves run at once. */
 static void sum_on_parts(allfold_comm *comm, int rank, int size) {
     (void)size;
     allfold_comm *half = NULL;
+    char *shared = buffer_new(SHARED, 4 * COUNT), *plain = buffer_new(PLAIN, 4 * COUNT);
     CHECK_OK(allfold_comm_split(comm, rank % 2, -rank, &half));
-    for (buffer_kind kind = SHARED; kind <= PLAIN; kind++) {
-        char *send = buffer_new(kind, 4 * COUNT), *recv = buffer_new(kind, 4 * COUNT);
-        pattern_round(half, send, recv, COUNT, 1 + (uint32_t)rank % 2);
-        pattern_round(comm, send, recv, COUNT, 3);
-        buffer_delete(kind, recv);
-        buffer_delete(kind, send);
+    for (int round = 0; round < 2; round++) {
+        char *send = round ? plain : shared;
+        pattern_round(half, send, shared, COUNT, 1 + (uint32_t)rank % 2);
+        placed_meet();
+        pattern_round(comm, send, shared, COUNT, 3);
     }
     allfold_comm_destroy(half);
+    pattern_round(comm, shared, shared, COUNT, 4);
 }
 
 TEST(parts_and_their_parent_take_turns_on_the_same_buffers) {
-    device_run_both_paths(4, sum_on_parts);
+    placements_add((placed_job){ON_CREW, 4, .body = sum_on_parts});
+    placements_add((placed_job){ON_THREADS, 4, .body = sum_on_parts});
+    placements_add((placed_job){ON_HOST_CREWS, 3, .body = sum_on_parts});
+    placements_add((placed_job){ON_GPU_CREWS, 4, .body = sum_on_parts});
+    placements_run();
+}
+
+/* Each rank begins with the communicator that the other leads. The messages are large enough for
+ * all the blocks that a call may take, and the variant is how many communicators are set up. */
+static void cross_communicators(allfold_comm *comm, int rank, int size) {
+    const size_t count = device_scaled(4 * MIB, 256 * KIB);
+    allfold_comm *comms[2] = {comm};
+    allfold_call calls[] = {call_on(stream_new()), call_on(stream_new())};
+    char *buffers[] = {buffer_new(SHARED, 4 * count), buffer_new(SHARED, 4 * count)};
+    CHECK_OK(allfold_comm_split(comm, 0, -rank, &comms[1]));
+    for (int i = 0; i < 2; i++) {
+        if (i < placed()->variant)
+            pattern_round(comms[i], buffers[i], buffers[i], COUNT, 0);
+        pattern_write(buffers[i], count, rank, i + 1);
+    }
+    placed_meet();
+    for (int i = 0; i < 2; i++) {
+        int which = i ^ rank ^ 1;
+        CHECK_OK(pattern_sum(comms[which], buffers[which], buffers[which], count, &calls[which]));
+    }
+    for (int i = 0; i < 2; i++) {
+        CHECK_OK(allfold_comm_sync(comms[i]));
+        pattern_check(buffers[i], count, size, i + 1, 0);
+    }
+    allfold_comm_destroy(comms[1]);
+}
+
+TEST(two_communicators_run_in_opposite_orders) {
+    placements_add((placed_job){ON_CREW, 2, cross_communicators, .variant = 2});
+    placements_add((placed_job){ON_CREW, 2, cross_communicators, .variant = 1});
+    placements_add((placed_job){ON_THREADS, 2, cross_communicators, .variant = 2});
+    placements_add((placed_job){ON_STATIONS, 2, cross_communicators, .variant = 2});
+    placements_add((placed_job){ON_GPUS, 2, cross_communicators, .variant = 2});
+    placements_run();
 }
 
 static void sum_in_a_group(allfold_comm *comm, int rank, int size) {
@@ -38,22 +80,7 @@ static void sum_in_a_group(allfold_comm *comm, int rank, int size) {
 }
 
 TEST(the_end_of_a_group_waits_for_its_calls_on_the_device) {
-    device_run_both_paths(3, sum_in_a_group);
-}
-
-static void refuse(allfold_comm *comm, int rank, int size) {
-    (void)size;
-    char *buffer = buffer_new(PLAIN, 4 * COUNT);
-    allfold_call scaled = ALLFOLD_CALL_INIT;
-    scaled.scale = &(double){2};
-    const allfold_status refused = ALLFOLD_ERR_UNSUPPORTED;
-    CHECK(allfold_broadcast(comm, buffer, buffer, COUNT, ALLFOLD_F32, 0, NULL) == refused);
-    CHECK(allfold_send(comm, buffer, COUNT, ALLFOLD_F32, 1 - rank, 0, NULL) == refused);
-    CHECK(allfold_allreduce(comm, buffer, buffer, COUNT, ALLFOLD_F32, ALLFOLD_SUM, &scaled) ==
-          refused);
-    pattern_round(comm, buffer, buffer, COUNT, 6);
-}
-
-TEST(calls_for_host_memory_refuse_the_device_and_leave_the_communicator_working) {
-    device_run(2, refuse);
+    placements_add((placed_job){ON_CREW, 2, .body = sum_in_a_group});
+    placements_add((placed_job){ON_THREADS, 3, .body = sum_in_a_group});
+    placements_run();
 }

@@ -1,18 +1,25 @@
 /* Calls on CUDA memory give the host's bits, for any type, count, alignment and placement. */
-#include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "algorithms/table.h"
 #include "base/util.h"
-#include "exec/gpu/table.h"
-#include "pattern.h"
 #include "reduce/reduce.h"
-#include "support/ranks.h"
+#include "rehearsal.h"
 
-/* ---- Every type and operation ---- */
+#define REPRODUCIBLE "reproducible=1"
 
-enum { SAMPLE_BYTES = 256 << 10, MARGIN = 32 };
+/* ---- Against the same call on host memory ---- */
+
+enum { MARGIN = 32, MOST_SAMPLES = 256, POISON = 0xa5 };
+
+typedef struct sample {
+    allfold_dtype dtype;
+    allfold_op op;
+    bool is_scaled;
+    size_t count;
+    size_t skews[2];
+    const char *algorithm;
+} sample;
 
 /* Random bytes seldom tie, cancel, or make zeros, infinities and subnormals; these bytes do. */
 static void draw(unsigned char *bytes, size_t count, uint64_t *seed) {
@@ -28,247 +35,225 @@ static void draw(unsigned char *bytes, size_t count, uint64_t *seed) {
     }
 }
 
-typedef struct comparison {
-    allfold_comm *comm;
-    char *send, *recv; /* on the device */
-    size_t send_offset, recv_offset;
-    uint64_t seed;
-} comparison;
-
-/* It also checks that nothing around the output is written. */
-static void compare(comparison *self, allfold_dtype dtype, allfold_op op, size_t count) {
-    static unsigned char input[SAMPLE_BYTES], expected[SAMPLE_BYTES + 2 * MARGIN],
-        got[sizeof expected];
-    size_t bytes = count * allfold_dtype_size(dtype), all = bytes + 2 * (size_t)MARGIN;
-    draw(input, bytes, &self->seed);
-    memset(expected, 0xa5, all);
-    device_copy(self->recv, expected, all);
-    device_copy(self->send + self->send_offset, input, bytes);
-    CHECK_OK(
-        allfold_allreduce(self->comm, input, expected + self->recv_offset, count, dtype, op, NULL));
-    CHECK_OK(allfold_allreduce(self->comm, self->send + self->send_offset,
-                               self->recv + self->recv_offset, count, dtype, op, NULL));
-    device_copy(got, self->recv, all);
-    for (size_t i = 0; i < all; i++)
-        CHECK_THAT(got[i] == expected[i], "%s of %zu x %s at +%zu: byte %zu is %02x, not %02x",
-                   allfold_op_name(op), count, allfold_dtype_name(dtype), self->recv_offset, i,
-                   got[i], expected[i]);
+static size_t room_of(const sample *one) {
+    return round_up(one->count * allfold_dtype_size(one->dtype), MARGIN) + 2 * (size_t)MARGIN;
 }
 
-static comparison new_comparison(allfold_comm *comm, buffer_kind kind) {
-    return (comparison){.comm = comm,
-                        .send = buffer_new(kind, SAMPLE_BYTES + MARGIN),
-                        .recv = buffer_new(kind, SAMPLE_BYTES + 2 * MARGIN),
-                        .seed = (uint64_t)allfold_comm_rank(comm) << 40};
+static void reduce_all(allfold_comm *comm, const sample *samples, int count, const char *send,
+                       char *recv, allfold_call call) {
+    static const double scale = 0.3;
+    for (const sample *one = samples; one < samples + count; one++) {
+        call.algorithm = one->algorithm;
+        call.scale = one->is_scaled ? &scale : NULL;
+        CHECK_OK(allfold_allreduce(comm, send + MARGIN + one->skews[SEND],
+                                   recv + MARGIN + one->skews[RECV], one->count, one->dtype,
+                                   one->op, &call));
+        send += room_of(one);
+        recv += room_of(one);
+    }
 }
 
-static void compare_every_pair(allfold_comm *comm, int rank, int size) {
-    (void)rank;
-    comparison both = new_comparison(comm, SHARED);
-    size_t bytes = size > 4 ? SAMPLE_BYTES / 8 : SAMPLE_BYTES;
+static void check_sample(const sample *one, const unsigned char *got, const unsigned char *wanted) {
+    for (size_t i = 0; i < room_of(one); i++)
+        CHECK_THAT(got[i] == wanted[i],
+                   "%s%s of %zu x %s by %s, at +%zu and +%zu: byte %td is %02x, not %02x",
+                   one->is_scaled ? "scaled " : "", allfold_op_name(one->op), one->count,
+                   allfold_dtype_name(one->dtype), one->algorithm ? one->algorithm : "auto",
+                   one->skews[SEND], one->skews[RECV], (ptrdiff_t)(i - MARGIN - one->skews[RECV]),
+                   got[i], wanted[i]);
+}
+
+/* It also checks that nothing around the outputs is written. */
+static void compare(allfold_comm *comm, const sample *samples, int count, buffer_kind kind) {
+    size_t bytes = MARGIN;
+    for (int i = 0; i < count; i++)
+        bytes += room_of(&samples[i]);
+    unsigned char *input = malloc(2 * bytes), *wanted = input + bytes;
+    char *send = buffer_new(kind, bytes), *recv = buffer_new(kind, bytes);
+    allfold_call streamed = call_on(stream_new());
+    uint64_t seed = (uint64_t)allfold_comm_rank(comm) << 40;
+    CHECK(input);
+    for (size_t i = 0, at = 0; i < (size_t)count; at += room_of(&samples[i++]))
+        draw(input + at, room_of(&samples[i]), &seed);
+    memset(wanted, POISON, bytes);
+    device_copy(send, input, bytes);
+    device_copy(recv, wanted, bytes);
+    reduce_all(comm, samples, count, (char *)input, (char *)wanted,
+               (allfold_call)ALLFOLD_CALL_INIT);
+    reduce_all(comm, samples, count, send, recv, streamed);
+    CHECK_OK(allfold_comm_sync(comm));
+    device_copy(input, recv, bytes);
+    for (size_t i = 0, at = 0; i < (size_t)count; at += room_of(&samples[i++]))
+        check_sample(&samples[i], input + at, wanted + at);
+    free(input);
+}
+
+static bool takes_a_scale(allfold_dtype dtype) {
+    return dtype >= ALLFOLD_F16 && dtype <= ALLFOLD_F8E5M2;
+}
+
+/* Every pair of type and operation, and again with a scale where the type takes one. */
+static int list_samples(sample *samples) {
+    int count = 0;
     reducer unused;
-    for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
-        for (int op = 0; op < OP_COUNT; op++)
-            if (reduce_find(dtype, op, &unused) == ALLFOLD_OK)
-                compare(&both, dtype, op, bytes / allfold_dtype_size(dtype) - 1);
+    for (allfold_dtype dtype = 0; allfold_dtype_name(dtype); dtype++)
+        for (allfold_op op = 0; allfold_op_name(op); op++)
+            for (int scaled = 0; scaled <= takes_a_scale(dtype); scaled++)
+                if (reduce_find(dtype, op, &unused) == ALLFOLD_OK)
+                    samples[count++] = (sample){dtype, op, .is_scaled = scaled};
+    return count;
 }
 
-TEST(every_type_and_operation_has_the_hosts_bits) {
-    static const int sizes[] = {1, 2, 3, 7, 13};
-    setenv("ALLFOLD_REPRODUCIBLE", "1", 1);
-    for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        device_run(sizes[i], compare_every_pair);
-    setenv("ALLFOLD_TRANSPORTS", "^cuda_ipc", 1);
-    device_run(3, compare_every_pair);
+/* The variant is the bytes of a message. A tree sends partial results, which are wide. */
+static void compare_every_pair(allfold_comm *comm, int rank, int size) {
+    static const char *const algorithms[] = {NULL, "tree", "mesh_two_shot"};
+    (void)rank;
+    sample samples[MOST_SAMPLES];
+    int count = list_samples(samples), rounds = (int)device_scaled(COUNT_OF(algorithms), 1);
+    for (int round = 0; round < rehearsal_effort(rounds); round++) {
+        for (int i = 0; i < count; i++) {
+            samples[i].count = (size_t)placed()->variant / allfold_dtype_size(samples[i].dtype) - 1;
+            samples[i].algorithm = algorithms[(i + round + size) % COUNT_OF(algorithms)];
+        }
+        compare(comm, samples, count, SHARED);
+    }
 }
 
 static void compare_alignments(allfold_comm *comm, int rank, int size) {
     static const allfold_dtype dtypes[] = {ALLFOLD_U8, ALLFOLD_BF16, ALLFOLD_F32, ALLFOLD_F64,
                                            ALLFOLD_F64_INDEX};
-    static const size_t counts[] = {1, 3, 17, 4099};
-    comparison both = new_comparison(comm, rank == size - 1 ? PLAIN : SHARED);
-    for (size_t d = 0; d < COUNT_OF(dtypes); d++)
-        for (size_t offset = 0; offset < 2 * (size_t)PACKET_BYTES; offset++) {
-            bool alike = offset < PACKET_BYTES;
-            both.send_offset = alike ? offset : test_random(&both.seed) % PACKET_BYTES;
-            both.recv_offset = alike ? offset : test_random(&both.seed) % PACKET_BYTES;
-            for (size_t c = 0; c < COUNT_OF(counts); c++)
-                compare(&both, dtypes[d],
-                        dtypes[d] == ALLFOLD_F64_INDEX ? ALLFOLD_MAXLOC : ALLFOLD_SUM, counts[c]);
-        }
-}
-
-TEST(any_alignment_is_right) {
-    device_run(3, compare_alignments);
-}
-
-/* ---- Counts and kinds of memory ---- */
-
-enum { PIECE_WORDS = PIECE_BYTES / 4 };
-
-static void sum_many_counts(allfold_comm *comm, int rank, int size) {
-    static const size_t counts[] = {0, 1, 2049, PIECE_WORDS, 2 * PIECE_WORDS + 1};
-    (void)size;
-    size_t bytes = 4 * (counts[COUNT_OF(counts) - 1] + 1);
-    char *shared = buffer_new(SHARED, 2 * bytes), *plain = buffer_new(PLAIN, bytes);
-    char *const buffers[] = {shared, plain, shared + bytes + 4};
-    uint32_t seed = 0;
-    for (size_t c = 0; c < COUNT_OF(counts); c++) {
-        pattern_round(comm, shared, buffers[2], counts[c], seed++);
-        pattern_round(comm, plain, plain, counts[c], seed++);
-        pattern_round(comm, buffers[rank % 3], buffers[rank % 3], counts[c], seed++);
-        pattern_round(comm, buffers[rank % 2], buffers[(rank + 1) % 2], counts[c], seed++);
+    static const size_t counts[] = {1, 3, 17, 4099, 9001, 20011, 33};
+    sample samples[MOST_SAMPLES];
+    uint64_t state = (uint64_t)rank << 40;
+    int count = (int)device_scaled(COUNT_OF(dtypes) * 32, 40);
+    for (int i = 0; i < count; i++) {
+        sample *one = &samples[i];
+        *one = (sample){dtypes[i % COUNT_OF(dtypes)], .count = counts[i % COUNT_OF(counts)]};
+        one->op = one->dtype == ALLFOLD_F64_INDEX ? ALLFOLD_MAXLOC : ALLFOLD_SUM;
+        for (int which = SEND; which <= RECV; which++)
+            one->skews[which] = (i % 2 ? test_random(&state) : (uint64_t)i / 2) % 16;
     }
+    compare(comm, samples, count, rank == size - 1 ? PLAIN : SHARED);
 }
 
-TEST(ranks_mix_buffers_at_any_count) {
-    device_run_both_paths(3, sum_many_counts);
+TEST(every_type_and_operation_has_the_hosts_bits) {
+    int small = 2 * KIB, large = (int)device_scaled(160 * KIB, 8 * KIB);
+    placements_add((placed_job){ON_THREADS, 1, compare_every_pair, REPRODUCIBLE, .variant = small});
+    placements_add((placed_job){ON_THREADS, 3, compare_every_pair, REPRODUCIBLE, .variant = small});
+    placements_add((placed_job){ON_CREW, 3, compare_every_pair, REPRODUCIBLE, .variant = large});
+    if (!device_is_emulated()) {
+        placements_add(
+            (placed_job){ON_THREADS, 2, compare_every_pair, REPRODUCIBLE, .variant = large});
+        placements_add(
+            (placed_job){ON_THREADS, 7, compare_every_pair, REPRODUCIBLE, .variant = 8 * small});
+        placements_add(
+            (placed_job){ON_GPUS, 2, compare_every_pair, REPRODUCIBLE, .variant = large});
+    }
+    placements_run();
 }
 
-static void sum_other_kinds(allfold_comm *comm, int rank, int size) {
+TEST(any_alignment_has_the_hosts_bits) {
+    placements_add((placed_job){ON_THREADS, 3, compare_alignments, .setting = REPRODUCIBLE});
+    placements_add((placed_job){ON_CREW, 2, compare_alignments, .setting = REPRODUCIBLE});
+    placements_run();
+}
+
+/* ---- Against the reference ---- */
+
+/* These values show the order in which they are combined. The variant is the number of calls. */
+static void keep_the_order(allfold_comm *comm, int rank, int size) {
+    static const allfold_collective defined[] = {ALLFOLD_ALLREDUCE, ALLFOLD_REDUCE,
+                                                 ALLFOLD_REDUCE_SCATTER, ALLFOLD_REDUCE_SCATTERV};
+    static const allfold_dtype dtypes[] = {ALLFOLD_F32, ALLFOLD_BF16, ALLFOLD_F16};
     (void)rank;
-    (void)size;
-    for (buffer_kind kind = POOLED; kind <= PINNED; kind++) {
-        char *buffer = buffer_new(kind, MIB);
-        pattern_round(comm, buffer, buffer, MIB / 4, kind);
-        buffer_delete(kind, buffer);
+    const size_t bytes[] = {12, 6 * KIB, device_scaled(3 * MIB, 200 * KIB)};
+    rehearsal *all = rehearsal_open(comm, bytes[2]);
+    for (uint64_t i = 0, made = 0; made < (uint64_t)rehearsal_effort(placed()->variant); i++) {
+        uint64_t state = rehearsal_seed(i);
+        const algorithm_row *row = algorithm_rows[i % ALGORITHM_COUNT];
+        scene call = {defined[test_random(&state) % COUNT_OF(defined)],
+                      dtypes[test_random(&state) % COUNT_OF(dtypes)], .algorithm = row->name,
+                      .rough = true};
+        if (!algorithm_serves(row, call.collective, true))
+            continue;
+        call.op = test_random(&state) % 4 ? ALLFOLD_SUM : ALLFOLD_AVG;
+        call.scale = test_random(&state) % 4 ? 0 : 0.3;
+        call.count = jobs_count(&call, size, bytes[made++ % COUNT_OF(bytes)]);
+        scene_vary(&call, size, &state);
+        rehearsal_add(all, call);
     }
+    rehearsal_close(all);
 }
 
-TEST(pooled_managed_and_pinned_memory_is_right) {
-    device_run_both_paths(2, sum_other_kinds);
+TEST(reproducible_mode_gives_the_canonical_bits) {
+    int calls = (int)device_scaled(60, 9);
+    placements_add((placed_job){ON_THREADS, 6, keep_the_order, REPRODUCIBLE, .variant = calls});
+    placements_add((placed_job){ON_CREW_STAGED, 3, keep_the_order, REPRODUCIBLE, .variant = calls});
+    placements_add((placed_job){ON_HOST_CREWS, 3, keep_the_order, REPRODUCIBLE, .variant = 9});
+    placements_add((placed_job){ON_GPU_CREWS, 5, keep_the_order, REPRODUCIBLE, .variant = calls});
+    placements_run();
 }
+
+/* An input that is scaled twice or never shows, and so does a partial result of the wrong width. */
+static void pass_partial_results(allfold_comm *comm, int rank, int size) {
+    static const char *const algorithms[] = {"ring", "halving_doubling", "double_tree", "circulant",
+                                             NULL};
+    (void)rank;
+    sample samples[MOST_SAMPLES];
+    int count = list_samples(samples);
+    rehearsal *all = rehearsal_open(comm, MIB);
+    for (int i = 0; i < rehearsal_effort(count); i++) {
+        const sample *one = &samples[i % count];
+        uint64_t state = rehearsal_seed(i);
+        scene call = {ALLFOLD_ALLREDUCE, one->dtype, one->op, .scale = one->is_scaled ? -2 : 0,
+                      .algorithm = algorithms[test_random(&state) % COUNT_OF(algorithms)]};
+        if (!call.algorithm && call.op != ALLFOLD_AVG)
+            call.collective = i % 2 ? ALLFOLD_SCAN : ALLFOLD_EXSCAN;
+        call.count = jobs_count(&call, size, test_random(&state) % 4 ? KIB : 100 * KIB);
+        scene_vary(&call, size, &state);
+        if (takes_a_scale(one->dtype) || !device_is_emulated() || i % 4 == 0)
+            rehearsal_add(all, call);
+    }
+    rehearsal_close(all);
+}
+
+TEST(partial_results_of_every_type_are_rounded_and_scaled_once) {
+    placements_add((placed_job){ON_THREADS, 3, .body = pass_partial_results});
+    placements_run();
+}
+
+/* ---- Counts past 32 bits ---- */
 
 /* Bytes of a block that repeats; its odd length shows a piece that lands in the wrong place. */
 static void sum_huge(allfold_comm *comm, int rank, int size) {
     enum { BLOCK = (16 << 20) + 1, BLOCKS = 257 };
-    static unsigned char block[BLOCK], got[BLOCK];
     const size_t count = (size_t)BLOCK * BLOCKS;
     if (device_free_bytes() < 4 * count)
         test_skip("the GPU has too little memory");
+    unsigned char *block = malloc(2 * (size_t)BLOCK), *got = block + BLOCK;
+    char *buffer = buffer_new((buffer_kind)placed()->variant, count);
+    CHECK(block);
     for (size_t i = 0; i < BLOCK; i++)
         block[i] = (unsigned char)hash_mix(i);
-    for (buffer_kind kind = SHARED; kind <= PLAIN; kind++) {
-        char *buffer = buffer_new(kind, count);
-        for (size_t i = 0; i < BLOCKS; i++)
-            device_copy(buffer + i * BLOCK, i ? buffer : (char *)block, BLOCK);
-        CHECK_OK(allfold_allreduce(comm, buffer, buffer, count, ALLFOLD_U8, ALLFOLD_SUM, NULL));
-        for (size_t i = (size_t)rank; i < BLOCKS; i += i < BLOCKS - 5 ? 3 : 1) {
-            size_t wrong = 0;
-            device_copy(got, buffer + i * BLOCK, BLOCK);
-            for (size_t j = 0; j < BLOCK; j++)
-                wrong += got[j] != (unsigned char)(block[j] * size);
-            CHECK_THAT(wrong == 0, "%zu wrong bytes in block %zu", wrong, i);
-        }
-        buffer_delete(kind, buffer);
+    device_copy(buffer, block, BLOCK);
+    for (size_t done = BLOCK; done < count; done *= 2)
+        device_copy(buffer + done, buffer, MIN(done, count - done));
+    for (size_t i = 0; i < BLOCK; i++)
+        block[i] = (unsigned char)(block[i] * size);
+    placed_meet();
+    CHECK_OK(allfold_allreduce(comm, buffer, buffer, count, ALLFOLD_U8, ALLFOLD_SUM, NULL));
+    for (size_t i = (size_t)rank; i < BLOCKS; i += i < BLOCKS - 16 ? 13 : 1) {
+        device_copy(got, buffer + i * BLOCK, BLOCK);
+        CHECK_THAT(memcmp(got, block, BLOCK) == 0, "block %zu is wrong", i);
     }
+    free(block);
 }
 
 TEST(counts_past_32_bits_are_right) {
-    device_run_both_paths(2, sum_huge);
-}
-
-/* ---- Placement ---- */
-
-static void sum_once(allfold_comm *comm, int rank, int size) {
-    (void)size;
-    char *buffer = buffer_new(rank % 2 ? SHARED : PLAIN, 10 * MIB);
-    pattern_round(comm, buffer, buffer, 10 * MIB / 4, 1);
-    pattern_round(comm, buffer, buffer, 5, 2);
-}
-
-static int count_log_lines(int size, void (*body)(allfold_comm *, int, int), const char *part) {
-    char name[] = "/tmp/allfold-test-log-XXXXXX", line[1024];
-    FILE *log = fdopen(mkstemp(name), "r");
-    CHECK(log);
-    setenv("ALLFOLD_LOG_FILE", name, 1);
-    setenv("ALLFOLD_LOG_LEVEL", "info", 1);
-    device_run(size, body);
-    unlink(name);
-    int count = 0;
-    while (fgets(line, sizeof line, log))
-        count += strstr(line, part) != NULL;
-    fclose(log);
-    return count;
-}
-
-TEST(processes_on_one_gpu_use_a_leader) {
-    CHECK(count_log_lines(3, sum_once, "over cuda_ipc") == 1);
-}
-
-TEST(ranks_on_other_hosts_go_through_host_memory) {
-    ranks_per_host = 2;
-    CHECK(count_log_lines(4, sum_once, "through host memory: rank 2 shares no host memory") == 1);
-}
-
-static unsigned char own_gpu;
-
-static cuda_result name_own_gpu(cuda_uuid *uuid, int device) {
-    *uuid = (cuda_uuid){{(unsigned char)device, own_gpu}};
-    return CUDA_OK;
-}
-
-static void sum_on_own_gpu(allfold_comm *comm, int rank, int size) {
-    own_gpu = (unsigned char)rank;
-    cuda.device_uuid = name_own_gpu;
-    sum_once(comm, rank, size);
-}
-
-TEST(ranks_on_other_gpus_go_through_host_memory) {
-    CHECK(count_log_lines(2, sum_on_own_gpu, "through host memory: rank 1 is not on the GPU") == 1);
-}
-
-static cuda_result deny_mapping(cuda_address *address, cuda_ipc_handle handle, unsigned flags) {
-    enum { NOT_SUPPORTED = 801 };
-    (void)address;
-    (void)handle;
-    (void)flags;
-    return NOT_SUPPORTED;
-}
-
-static void sum_without_ipc(allfold_comm *comm, int rank, int size) {
-    cuda.ipc_open = deny_mapping;
-    sum_once(comm, rank, size);
-}
-
-TEST(refused_ipc_falls_back_with_one_line) {
-    CHECK(count_log_lines(3, sum_without_ipc, "CUDA calls go") == 1);
-}
-
-static void sum_when_mapping_stops(allfold_comm *comm, int rank, int size) {
-    sum_once(comm, rank, size);
-    sum_without_ipc(comm, rank, size);
-}
-
-TEST(a_buffer_that_cannot_be_mapped_is_staged) {
-    device_run(2, sum_when_mapping_stops);
-}
-
-enum { THREADS = 3 };
-static allfold_unique_id thread_job;
-
-static void *be_rank(void *number) {
-    allfold_config config = ALLFOLD_CONFIG_INIT;
-    allfold_comm *comm = NULL;
-    cuda_context context = NULL;
-    config.rank = (int)(intptr_t)number;
-    config.size = THREADS;
-    config.unique_id = &thread_job;
-    CHECK_CUDA(cuda.primary_retain(&context, 0));
-    CHECK_CUDA(cuda.context_push(context));
-    CHECK_OK(allfold_comm_create(&config, &comm));
-    sum_once(comm, config.rank, THREADS);
-    allfold_comm_destroy(comm);
-    return NULL;
-}
-
-TEST(threads_of_one_process_share_the_default_stream) {
-    pthread_t threads[THREADS];
-    device_open();
-    setenv("ALLFOLD_TIMEOUT", "30s", 1);
-    CHECK_OK(allfold_unique_id_create(&thread_job));
-    for (intptr_t i = 0; i < THREADS; i++)
-        CHECK(pthread_create(&threads[i], NULL, be_rank, (void *)i) == 0);
-    for (int i = 0; i < THREADS; i++)
-        pthread_join(threads[i], NULL);
+    if (device_is_emulated())
+        test_skip("it needs 9 GB of a real GPU");
+    placements_add((placed_job){ON_THREADS, 2, sum_huge, .variant = PLAIN});
+    placements_add((placed_job){ON_CREW, 2, sum_huge, .variant = SHARED});
+    placements_add((placed_job){ON_CREW, 2, sum_huge, .variant = PLAIN});
+    placements_run();
 }

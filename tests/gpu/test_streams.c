@@ -7,48 +7,16 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "pattern.h"
+#include "placements.h"
 #include "support/ranks.h"
 
 enum { COUNT = 1000, BYTES = 4 * COUNT };
 
-/* One rank queues nothing until the other has queued all, behind a stream that is held. */
-static void queue_ahead(allfold_comm *comm, int rank, int size) {
-    const size_t count = 16 * MIB + 1;
-    cuda_stream stream = stream_new();
-    allfold_call call = call_on(stream);
-    CHECK_OK(allfold_barrier(comm, &call));
-    for (int turn = 0; turn < 4; turn++) {
-        char *buffer = buffer_new(turn % 2 ? PLAIN : SHARED, 4 * count + 4) + 4;
-        pattern_write(buffer, count, rank, turn);
-        CHECK_OK(allfold_comm_sync(comm));
-        bool goes_first = rank == turn / 2;
-        if (goes_first)
-            stream_hold(stream);
-        else
-            ranks_await(0, turn + 1);
-        stream_add(stream, buffer, count, 5);
-        CHECK_OK(pattern_sum(comm, buffer, buffer, count, &call));
-        stream_add(stream, buffer, count, 1);
-        if (goes_first) {
-            ranks_board->words[0]++;
-            clock_sleep(20 * MILLISECOND);
-            CHECK(cuda.stream_query(stream) == CUDA_NOT_READY);
-            stream_let_go();
-        }
-        CHECK_CUDA(cuda.stream_synchronize(stream));
-        CHECK_OK(allfold_comm_status(comm));
-        pattern_check(buffer, count, size, turn, 5 * size + 1);
-    }
-}
-
-TEST(queueing_waits_for_neither_stream_nor_peer) {
-    device_run_both_paths(2, queue_ahead);
-}
-
 /* Each call reads what the one before wrote, on another stream. */
 static void chain_streams(allfold_comm *comm, int rank, int size) {
     enum { CALLS = 60 };
-    cuda_stream streams[] = {stream_new(), stream_new(), NULL};
+    cuda_stream streams[] = {stream_new(), stream_new(),
+                             device_ranks_are_threads ? stream_new() : NULL};
     char *buffer = buffer_new(rank == 1 ? PLAIN : SHARED, BYTES);
     uint32_t words[COUNT], expected = 1;
     pattern_round(comm, buffer, buffer, COUNT, 0);
@@ -68,8 +36,64 @@ static void chain_streams(allfold_comm *comm, int rank, int size) {
         CHECK(words[i] == expected);
 }
 
-TEST(calls_on_different_streams_stay_in_order) {
-    device_run_both_paths(3, chain_streams);
+static void hold_a_barrier(allfold_comm *comm, int rank, int size) {
+    char *buffer = buffer_new(SHARED, BYTES);
+    allfold_call call = call_on(stream_new());
+    for (int late = 0; late < size; late++) {
+        /* Before the first call on CUDA memory, a barrier takes another way. */
+        if (late == 1)
+            pattern_round(comm, buffer, buffer, COUNT, 0);
+        if (rank == late)
+            stream_hold(call.stream);
+        CHECK_OK(allfold_barrier(comm, &call));
+        placed_meet();
+        clock_sleep(20 * MILLISECOND);
+        CHECK(cuda.stream_query(call.stream) == CUDA_NOT_READY);
+        placed_meet();
+        stream_let_go();
+        CHECK_OK(allfold_comm_sync(comm));
+    }
+}
+
+TEST(calls_and_barriers_keep_stream_order) {
+    placements_add((placed_job){ON_CREW, 3, .body = chain_streams});
+    placements_add((placed_job){ON_THREADS, 3, .body = chain_streams});
+    placements_add((placed_job){ON_GPUS, 3, .body = chain_streams});
+    placements_add((placed_job){ON_CREW, 3, .body = hold_a_barrier});
+    placements_add((placed_job){ON_THREADS, 3, .body = hold_a_barrier});
+    placements_add((placed_job){ON_HOSTS, 2, .body = hold_a_barrier});
+    placements_run();
+}
+
+/* One rank queues nothing until the other has queued all, behind a stream that is held. */
+static void queue_ahead(allfold_comm *comm, int rank, int size) {
+    const size_t count = device_scaled(9 * MIB, 64 * KIB) + 1;
+    char *const buffers[] = {buffer_new(SHARED, 4 * count + 4), buffer_new(PLAIN, 4 * count + 4)};
+    cuda_stream stream = stream_new();
+    allfold_call call = call_on(stream);
+    pattern_round(comm, buffers[1], buffers[1], COUNT, 0);
+    for (int turn = 0; turn < 4; turn++) {
+        char *buffer = buffers[turn % 2] + 4;
+        pattern_write(buffer, count, rank, turn);
+        CHECK_OK(allfold_comm_sync(comm));
+        bool goes_first = rank == turn / 2;
+        if (goes_first)
+            stream_hold(stream);
+        else
+            ranks_await(0, turn + 1);
+        stream_add(stream, buffer, count, 5);
+        CHECK_OK(pattern_sum(comm, buffer, buffer, count, &call));
+        stream_add(stream, buffer, count, 1);
+        if (goes_first) {
+            ranks_board->words[0]++;
+            clock_sleep(20 * MILLISECOND);
+            CHECK(cuda.stream_query(stream) == CUDA_NOT_READY);
+            stream_let_go();
+        }
+        stream_finish(stream);
+        CHECK_OK(allfold_comm_status(comm));
+        pattern_check(buffer, count, size, turn, 5 * size + 1);
+    }
 }
 
 static void queue_thousands(allfold_comm *comm, int rank, int size) {
@@ -87,8 +111,15 @@ static void queue_thousands(allfold_comm *comm, int rank, int size) {
     pattern_check(recv, CALLS, size, 1, 0);
 }
 
-TEST(a_rank_may_run_far_ahead) {
-    device_run_both_paths(2, queue_thousands);
+TEST(queueing_waits_for_neither_stream_nor_peer) {
+    placements_add((placed_job){ON_CREW, 2, .body = queue_ahead});
+    placements_add((placed_job){ON_CREW_STAGED, 2, .body = queue_ahead});
+    placements_add((placed_job){ON_THREADS, 2, .body = queue_ahead});
+    placements_add((placed_job){ON_HOSTS, 2, .body = queue_ahead});
+    placements_add((placed_job){ON_GPUS, 2, .body = queue_ahead});
+    placements_add((placed_job){ON_CREW, 2, .body = queue_thousands});
+    placements_add((placed_job){ON_THREADS, 2, .body = queue_thousands});
+    placements_run();
 }
 
 static void mix_calls(allfold_comm *comm, int rank, int size) {
@@ -96,7 +127,8 @@ static void mix_calls(allfold_comm *comm, int rank, int size) {
     allfold_call streamed = call_on(stream_new()), pending = ALLFOLD_CALL_INIT;
     allfold_request *request = NULL;
     pending.request = &request;
-    for (int i = 0; i < 50; i++) {
+    for (int i = 0; i < (placement_is_slow(placed()->where) ? 6 : (int)device_scaled(50, 10));
+         i++) {
         int value = 1, done = 0;
         pattern_write(first, COUNT, rank, i);
         pattern_write(second, COUNT, rank, i + 100);
@@ -115,47 +147,50 @@ static void mix_calls(allfold_comm *comm, int rank, int size) {
 }
 
 TEST(host_calls_requests_and_barriers_interleave) {
-    device_run_both_paths(2, mix_calls);
+    placements_add((placed_job){ON_CREW, 2, .body = mix_calls});
+    placements_add((placed_job){ON_THREADS, 2, .body = mix_calls});
+    placements_add((placed_job){ON_HOSTS, 2, .body = mix_calls});
+    placements_run();
 }
 
-static int warm_communicators;
+/* The stream orders each rank's own kernels around its call, as any other would. */
+static void share_the_default_stream(allfold_comm *comm, int rank, int size) {
+    char *buffer = buffer_new(PLAIN, BYTES);
+    allfold_call call = call_on(NULL);
+    for (uint32_t seed = 0; seed < 10; seed++) {
+        pattern_write(buffer, COUNT, rank, seed);
+        stream_add(NULL, buffer, COUNT, 5);
+        CHECK_OK(pattern_sum(comm, buffer, buffer, COUNT, seed % 2 ? &call : NULL));
+        stream_add(NULL, buffer, COUNT, 1);
+        stream_finish(NULL);
+        pattern_check(buffer, COUNT, size, seed, 5 * size + 1);
+    }
+}
 
-static void cross_communicators(int rank) {
-    allfold_comm *comms[2];
-    allfold_config config = ALLFOLD_CONFIG_INIT;
-    allfold_unique_id id = {{0}};
-    char *buffers[2];
-    device_open();
-    CHECK_OK(allfold_comm_create(NULL, &comms[0]));
+/* The first kernel would wait for the one behind it. */
+static void share_another_stream(allfold_comm *comm, int rank, int size) {
+    static cuda_stream stream;
+    (void)size;
+    char *buffer = buffer_new(PLAIN, BYTES);
+    pattern_round(comm, buffer, buffer, COUNT, 0);
+    if (rank == 0)
+        stream = stream_new();
+    placed_meet();
+    allfold_call call = call_on(stream);
+    if (rank == 0)
+        CHECK_OK(pattern_sum(comm, buffer, buffer, COUNT, &call));
+    placed_meet();
     if (rank == 1)
-        CHECK_OK(allfold_unique_id_create(&id));
-    CHECK_OK(allfold_allreduce(comms[0], &id, &id, sizeof id, ALLFOLD_U8, ALLFOLD_BOR, NULL));
-    config.unique_id = &id;
-    config.rank = 1 - rank;
-    config.size = 2;
-    CHECK_OK(allfold_comm_create(&config, &comms[1]));
-    allfold_call calls[] = {call_on(stream_new()), call_on(stream_new())};
-    for (int i = 0; i < 2; i++) {
-        buffers[i] = buffer_new(SHARED, BYTES);
-        if (i < warm_communicators)
-            pattern_round(comms[i], buffers[i], buffers[i], COUNT, 0);
-        pattern_write(buffers[i], COUNT, rank, i + 1);
-    }
-    /* Each rank begins with the communicator that the other leads. */
-    for (int i = 0; i < 2; i++) {
-        int which = i ^ rank ^ 1;
-        CHECK_OK(pattern_sum(comms[which], buffers[which], buffers[which], COUNT, &calls[which]));
-    }
-    for (int i = 0; i < 2; i++) {
-        allfold_comm_destroy(comms[i]);
-        pattern_check(buffers[i], COUNT, 2, i + 1, 0);
-    }
+        CHECK_STATUS(pattern_sum(comm, buffer, buffer, COUNT, &call), ALLFOLD_ERR_ARGUMENT);
+    stream_finish(stream);
+    CHECK(allfold_comm_status(comm) != ALLFOLD_OK);
+    CHECK_ERROR_HAS("same stream");
 }
 
-TEST(two_communicators_run_in_opposite_orders) {
-    setenv("ALLFOLD_TIMEOUT", "10s", 1);
-    for (warm_communicators = 2; warm_communicators > 0; warm_communicators--)
-        ranks_run(2, cross_communicators);
+TEST(threads_may_share_the_default_stream_and_no_other) {
+    placements_add((placed_job){ON_THREADS, 3, .body = share_the_default_stream});
+    placements_add((placed_job){ON_THREADS, 2, .body = share_another_stream});
+    placements_run();
 }
 
 static void work_without_context(allfold_comm *comm, int rank, int size) {
@@ -173,8 +208,46 @@ static void work_without_context(allfold_comm *comm, int rank, int size) {
     pattern_check(buffer, COUNT, size, 1, 0);
 }
 
-TEST(the_current_context_is_left_as_it_was) {
-    device_run_both_paths(2, work_without_context);
+static void make_wrong_calls(allfold_comm *comm, int rank, int size) {
+    (void)rank;
+    (void)size;
+    uint32_t on_host[COUNT] = {0};
+    char *buffer = buffer_new(SHARED, BYTES);
+    allfold_call stated = ALLFOLD_CALL_INIT;
+    stated.memory = ALLFOLD_CUDA;
+    for (uint32_t seed = 0; seed < 2; seed++) {
+        CHECK_STATUS(pattern_sum(comm, on_host, buffer, COUNT, NULL), ALLFOLD_ERR_ARGUMENT);
+        CHECK_ERROR_HAS("one kind");
+        CHECK_STATUS(pattern_sum(comm, on_host, on_host, COUNT, &stated), ALLFOLD_ERR_ARGUMENT);
+        CHECK_ERROR_HAS("not memory that the GPU can reach");
+        CHECK_STATUS(pattern_sum(comm, buffer, buffer, MIB, NULL), ALLFOLD_ERR_ARGUMENT);
+        CHECK_ERROR_HAS("past the end");
+        pattern_round(comm, buffer, buffer, COUNT, seed);
+    }
+}
+
+static void fork_a_worker(allfold_comm *comm, int rank, int size) {
+    (void)rank;
+    (void)size;
+    char *buffer = buffer_new(SHARED, BYTES);
+    int status = 0;
+    pattern_round(comm, buffer, buffer, COUNT, 1);
+    pid_t child = fork();
+    if (child == 0) {
+        allfold_free(buffer);
+        _exit(0);
+    }
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    pattern_round(comm, buffer, buffer, COUNT, 2);
+}
+
+TEST(wrong_calls_a_missing_context_and_a_forked_worker_do_no_harm) {
+    placements_add((placed_job){ON_CREW, 2, .body = make_wrong_calls});
+    placements_add((placed_job){ON_CREW, 2, .body = work_without_context});
+    placements_add((placed_job){ON_GPUS, 2, .body = work_without_context});
+    placements_add((placed_job){ON_CREW, 2, .body = fork_a_worker});
+    placements_add((placed_job){ON_HOSTS, 2, .body = fork_a_worker});
+    placements_run();
 }
 
 static void start_cuda_late(allfold_comm *comm, int rank, int size) {
@@ -196,57 +269,4 @@ static void start_cuda_late(allfold_comm *comm, int rank, int size) {
 
 TEST(cuda_may_start_after_the_first_host_call) {
     ranks_run_comm(2, start_cuda_late);
-}
-
-static void refuse_capture(allfold_comm *comm, char *buffer) {
-    cuda_result (*begin)(cuda_stream, int) = device_symbol("cuStreamBeginCapture_v2");
-    cuda_result (*end)(cuda_stream, void **) = device_symbol("cuStreamEndCapture");
-    allfold_call call = call_on(stream_new());
-    void *graph = NULL;
-    CHECK_CUDA(begin(call.stream, 0));
-    CHECK_STATUS(pattern_sum(comm, buffer, buffer, COUNT, &call), ALLFOLD_ERR_UNSUPPORTED);
-    CHECK_ERROR_HAS("CUDA graph");
-    CHECK_CUDA(end(call.stream, &graph));
-}
-
-static void make_wrong_calls(allfold_comm *comm, int rank, int size) {
-    (void)rank;
-    (void)size;
-    uint32_t on_host[COUNT] = {0};
-    char *buffer = buffer_new(SHARED, BYTES);
-    allfold_call stated = ALLFOLD_CALL_INIT;
-    stated.memory = ALLFOLD_CUDA;
-    for (uint32_t seed = 0; seed < 2; seed++) {
-        CHECK_STATUS(pattern_sum(comm, on_host, buffer, COUNT, NULL), ALLFOLD_ERR_ARGUMENT);
-        CHECK_ERROR_HAS("one kind");
-        CHECK_STATUS(pattern_sum(comm, on_host, on_host, COUNT, &stated), ALLFOLD_ERR_ARGUMENT);
-        CHECK_ERROR_HAS("not memory that the GPU can reach");
-        CHECK_STATUS(pattern_sum(comm, buffer, buffer, MIB, NULL), ALLFOLD_ERR_ARGUMENT);
-        CHECK_ERROR_HAS("past the end");
-        refuse_capture(comm, buffer);
-        pattern_round(comm, buffer, buffer, COUNT, seed);
-    }
-}
-
-TEST(wrong_calls_are_refused_and_do_no_harm) {
-    device_run(2, make_wrong_calls);
-}
-
-static void fork_a_worker(allfold_comm *comm, int rank, int size) {
-    (void)rank;
-    (void)size;
-    char *buffer = buffer_new(SHARED, BYTES);
-    int status = 0;
-    pattern_round(comm, buffer, buffer, COUNT, 1);
-    pid_t child = fork();
-    if (child == 0) {
-        allfold_free(buffer);
-        _exit(0);
-    }
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
-    pattern_round(comm, buffer, buffer, COUNT, 2);
-}
-
-TEST(a_forked_worker_does_no_harm) {
-    device_run_both_paths(2, fork_a_worker);
 }
