@@ -59,7 +59,7 @@ TEST(ranges_agree_with_a_count_for_each_address) {
 }
 
 TEST(registrations_are_counted_and_never_load_cuda) {
-    static char memory[20000];
+    static char memory[TEST_SANITIZED ? 1000 : 20000];
     for (size_t i = 0; i < sizeof memory; i++)
         CHECK_OK(allfold_register(memory + i / 2, i % 100));
     for (size_t i = 0; i < sizeof memory; i++)
@@ -82,6 +82,8 @@ TEST(a_range_that_cannot_exist_is_refused) {
 }
 
 TEST(registrations_have_a_stated_limit) {
+    if (TEST_SANITIZED)
+        test_skip("a million registrations are slow under a sanitizer");
     char *start = (char *)(uintptr_t)MIB;
     for (size_t i = 0; i < MIB; i++)
         CHECK_OK(allfold_register(start + i, 1));
