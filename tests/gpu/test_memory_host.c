@@ -116,6 +116,12 @@ static void fetch_file(int index) {
     descriptor_close(copy.fd);
 }
 
+/* Sanitizers do not expect a child of a process with threads to run its exit handlers. */
+static void fetch_and_leave(int rank) {
+    fetch_file(rank);
+    _exit(0);
+}
+
 static int count_descriptors(void) {
     DIR *folder = opendir("/proc/self/fd");
     int count = 0;
@@ -130,7 +136,8 @@ TEST(a_locker_serves_other_processes_and_leaves_nothing) {
     int before = count_descriptors();
     locker *first = fill_locker(), *second = fill_locker();
     locker_destroy(first);
-    ranks_run(2, fetch_file);
+    fetch_file(0);
+    ranks_run(2, fetch_and_leave);
     locker_destroy(second);
     CHECK(count_descriptors() == before);
     CHECK_STATUS(locker_fetch(&key, 0, SECOND, &(locker_item){0}), ALLFOLD_ERR_SYSTEM);
@@ -192,6 +199,7 @@ TEST(a_locker_is_closed_to_other_users) {
     if (geteuid() == NOBODY)
         test_skip("this user cannot become another");
     locker *kept = fill_locker();
+    fetch_file(0);
     ranks_run(1, ask_as_another_user);
     locker_destroy(kept);
 }
