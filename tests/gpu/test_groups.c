@@ -37,6 +37,17 @@ static void drive_all(allfold_comm **comms, const allfold_call *calls, uint32_t 
     }
 }
 
+static void share_a_stream(allfold_comm **comms) {
+    allfold_call call = call_on(stream_new());
+    parcel out = parcel_new(8, 0, 1), in = parcel_new(8, 0, 0);
+    CHECK_OK(allfold_group_start());
+    CHECK_OK(parcel_recv(comms[0], in, 1, 0, &call));
+    CHECK_OK(parcel_send(comms[1], out, 0, 0, &call));
+    CHECK_STATUS(allfold_group_end(NULL), ALLFOLD_ERR_ARGUMENT);
+    CHECK_ERROR_HAS("give each rank its own");
+    stream_finish(call.stream);
+}
+
 typedef struct copying {
     allfold_comm *from, *made;
 } copying;
@@ -69,6 +80,7 @@ static void be_the_only_thread(int process) {
     for (int rank = 0; rank < LOCAL_RANKS; rank++)
         calls[rank].stream = NULL;
     drive_all(comms, calls, 30);
+    share_a_stream(comms);
     for (int rank = 0; rank < LOCAL_RANKS; rank++) {
         allfold_comm_destroy(comms[rank]);
         allfold_comm_destroy(whole[rank]);
@@ -76,7 +88,8 @@ static void be_the_only_thread(int process) {
 }
 
 TEST(one_thread_drives_all_ranks_from_their_first_call) {
-    setenv("ALLFOLD_TIMEOUT", "10s", 1);
+    capture_log();
+    setenv("ALLFOLD_TIMEOUT", device_is_emulated() ? "60s" : "10s", 1);
     ranks_run(1, be_the_only_thread);
 }
 

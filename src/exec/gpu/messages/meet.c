@@ -58,6 +58,22 @@ static allfold_status begin_all(gathering *self, const message_batch *work) {
     return ALLFOLD_OK;
 }
 
+/* The kernel of one end would wait for that of the other, behind it. */
+static allfold_status check_twins(const message_batch *work, const message_batch *other) {
+    const gpu *mine = work->owner, *theirs = other->owner;
+    if (job_name(mine->comm.job) != job_name(theirs->comm.job) ||
+        mine->place.context.id != theirs->place.context.id)
+        return ALLFOLD_OK;
+    for (int i = 0; i < work->count; i++)
+        if (work->list[i].peer == theirs->comm.rank && !work->streams[i].blocks &&
+            work->streams[i].handle == other->streams->handle)
+            return error_set(ALLFOLD_ERR_ARGUMENT,
+                             "it queued a message on the same stream as its peer, rank %d; give "
+                             "each rank its own",
+                             theirs->comm.rank);
+    return ALLFOLD_OK;
+}
+
 static void greet(encounter *self) {
     handshake *shake = &self->shake;
     for (self->count = 0; self->count < 2; self->count++) {
@@ -129,7 +145,11 @@ static void await_news(gathering *self) {
 void messages_meet(const message_batch *batches, int count) {
     gathering all = {.goal = {has_any_heard}};
     for (int i = 0; i < count; i++) {
-        allfold_status status = begin_all(&all, &batches[i]);
+        allfold_status status = ALLFOLD_OK;
+        for (int other = 0; other < i && status == ALLFOLD_OK; other++)
+            status = check_twins(&batches[i], &batches[other]);
+        if (status == ALLFOLD_OK)
+            status = begin_all(&all, &batches[i]);
         if (status != ALLFOLD_OK)
             watch_fail(batches[i].owner->comm.watch, status);
     }
