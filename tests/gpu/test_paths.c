@@ -304,6 +304,40 @@ TEST(first_calls_that_differ_are_a_mismatch) {
     device_run(3, differ_at_first);
 }
 
+/* The attempts that fail give memory back, which a capture in the global mode would forbid. */
+static void capture_at_first(allfold_comm *comm, int rank, int size) {
+    enum { COUNT = 1000 };
+    char *buffer = buffer_new(PLAIN, COUNT * sizeof(uint32_t));
+    allfold_call call = call_on(stream_new());
+    pattern_write(buffer, COUNT, rank, 1);
+    lack_both(rank);
+    replay_begin(call.stream);
+    CHECK_OK(pattern_sum(comm, buffer, buffer, COUNT, &call));
+    replay graph = replay_end(call.stream);
+    CHECK(letter_of(allfold_comm_gpu_transport(comm, 1 - rank)) == 'h');
+    replay_launch(graph, call.stream);
+    stream_finish(call.stream);
+    pattern_check(buffer, COUNT, size, 1, 0);
+    replay_delete(graph);
+}
+
+TEST(paths_are_probed_and_given_up_inside_a_capture) {
+    setenv("ALLFOLD_LOG_LEVEL", "error", 1);
+    device_run(2, capture_at_first);
+}
+
+static void mix_with_host(allfold_comm *comm, int rank, int size) {
+    (void)size;
+    uint32_t word = 0;
+    void *buffer = rank == 0 ? (void *)buffer_new(PLAIN, sizeof word) : &word;
+    CHECK_OK(pattern_sum(comm, buffer, buffer, 1, NULL));
+    CHECK(letter_of(allfold_comm_gpu_transport(comm, 1 - rank)) == (rank == 0 ? 'x' : '?'));
+}
+
+TEST(a_host_rank_is_behind_the_proxy_and_has_no_paths_itself) {
+    device_run(2, mix_with_host);
+}
+
 enum { THREADS = 2 };
 
 static char *buffers[THREADS];

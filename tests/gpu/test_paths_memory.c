@@ -2,6 +2,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/util.h"
@@ -171,6 +173,33 @@ TEST(staged_crews_on_two_hosts_give_all_back_wherever_memory_runs_out) {
     ranks_per_host = 2;
     setenv("ALLFOLD_TRANSPORTS", "host_staged", 1);
     run(0, 0);
+}
+
+static void fork_and_reset(allfold_comm *world, int rank, int size) {
+    (void)size;
+    cuda_result (*reset)(int) = device_symbol("cuDevicePrimaryCtxReset_v2");
+    char *buffer = buffer_new(PLAIN, COUNT * sizeof(uint32_t));
+    allfold_comm *comm = NULL;
+    int status = 0;
+    CHECK_OK(allfold_comm_dup(world, &comm));
+    pattern_round(comm, buffer, buffer, COUNT, 1);
+    pid_t child = fork();
+    if (child == 0) {
+        allfold_comm_destroy(comm);
+        _exit(chores_remain());
+    }
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    pattern_round(comm, buffer, buffer, COUNT, 2);
+    CHECK_OK(allfold_barrier(world, NULL));
+    if (rank == 0)
+        CHECK_CUDA(reset(0));
+    allfold_comm_destroy(comm);
+    check_all_is_back(world);
+}
+
+TEST(pinned_pages_outlast_a_fork_and_come_back_after_a_device_reset) {
+    setenv("ALLFOLD_TRANSPORTS", "host_staged", 1);
+    device_run(2, fork_and_reset);
 }
 
 static _Atomic uint32_t *may_go;

@@ -76,7 +76,9 @@ static void forget_paths(estate *self) {
 static allfold_status try_paths(estate *self, survey *paths, bool *has_faults) {
     static estate_step *const steps[] = {estate_make, estate_map, probe_write, probe_check};
     forget_paths(self);
-    TRY(survey_draw(paths, &self->atlas));
+    atlas drawn;
+    TRY(survey_draw(paths, &drawn));
+    self->atlas = drawn;
     lay_out(self, paths);
     *has_faults = false;
     for (size_t i = 0; i < COUNT_OF(steps) && !*has_faults; i++) {
