@@ -13,12 +13,13 @@
 #include "memory/heap.h"
 #include "segment.h"
 #include "support/ranks.h"
+#include "transport/cuda/borrower.h"
 #include "transport/cuda/desk.h"
 #include "transport/cuda/lending.h"
 
 enum { BYTES = 4096, BOTH_WAYS = ALLOW_CUDA_VMM | ALLOW_CUDA_IPC };
 
-typedef enum order { NONE, PEEK, COUNT_MAPPED, BE_BUSY, TIDY, REFUSE_IPC, LEAVE } order;
+typedef enum order { NONE, PEEK, COUNT_MAPPED, BE_BUSY, PAUSE, TIDY, REFUSE_IPC, LEAVE } order;
 
 /* A borrower's. */
 typedef struct mailbox {
@@ -33,13 +34,14 @@ static int borrowers; /* rank 0 is the leader */
 static void (*script)(void);
 static lending *mine;
 static context_ref context;
-static atomic_bool is_waiting; /* as if a stream of this process waited for a peer */
+static atomic_bool is_waiting;        /* as if a stream of this process waited for a peer */
+static _Thread_local bool is_pausing; /* between two calls, too briefly for other threads to see */
 
 /* ---- Borrowers ---- */
 
 static bool is_busy(activity *self) {
     (void)self;
-    return is_waiting;
+    return is_waiting && !is_pausing;
 }
 
 static void tidy(activity *self) {
@@ -66,6 +68,9 @@ static uint64_t obey(const mailbox *box, order given) {
         answer += directory[i] != 0;
     if (given == BE_BUSY)
         is_waiting = box->value;
+    is_pausing = given == PAUSE;
+    if (is_pausing)
+        borrowers_heed();
     if (given == TIDY)
         chores_run();
     if (given == REFUSE_IPC)
@@ -391,8 +396,9 @@ static void register_again_while_mapped(void) {
     CHECK_OK(allfold_deregister(buffer));
     CHECK_OK(allfold_register(buffer, BYTES));
     EVENTUALLY(is_lent(buffer, BYTES));
-    tell(0, BE_BUSY, false);
+    tell(0, PAUSE, 0);
     CHECK_MAPPED(1);
+    tell(0, BE_BUSY, false);
     CHECK(is_lent(buffer, BYTES));
     registered_delete(buffer);
 }

@@ -31,6 +31,7 @@ struct borrower {
 /* Over opening and closing, and the list. It is taken after quiet_enter. */
 static pthread_mutex_t visit_lock = PTHREAD_MUTEX_INITIALIZER;
 static borrower *borrowers;
+static atomic_bool is_any_urged; /* as of the last visit */
 
 /* Over the porter's coming and going. The porter never takes it. */
 static pthread_mutex_t staff_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -42,6 +43,7 @@ static void forget_in_child(void) {
     pthread_mutex_init(&visit_lock, NULL);
     pthread_mutex_init(&staff_lock, NULL);
     borrowers = NULL;
+    is_any_urged = false;
     lodge_range.base = NULL;
     open_desks = 0;
 }
@@ -103,8 +105,7 @@ void borrower_give_back(borrower *self) {
 
 /* ---- The porter ---- */
 
-/* Returns whether any desk is urged. */
-static bool visit_desks(bool is_quiet) {
+static void visit_desks(bool is_quiet) {
     bool is_urged = false;
     pthread_mutex_lock(&visit_lock);
     for (const borrower *each = borrowers; each; each = each->next) {
@@ -114,8 +115,15 @@ static bool visit_desks(bool is_quiet) {
             visit_entries(each, open_offered);
         is_urged |= each->desk->is_urged;
     }
+    is_any_urged = is_urged;
     pthread_mutex_unlock(&visit_lock);
-    return is_urged;
+}
+
+void borrowers_heed(void) {
+    if (is_any_urged && quiet_enter()) {
+        visit_desks(true);
+        quiet_leave();
+    }
 }
 
 static void *serve(void *present) {
@@ -128,13 +136,10 @@ static void *serve(void *present) {
         pthread_mutex_consistent(&post->presence);
     sem_post(present);
     for (uint32_t heard = post->bell; open_desks > 0; heard = post->bell) {
-        bool is_urged = visit_desks(false);
-        if (is_urged && quiet_enter()) {
-            is_urged = visit_desks(true);
-            quiet_leave();
-        }
+        visit_desks(false);
+        borrowers_heed();
         post->answered = heard;
-        lodge_await_ring(post, heard, is_urged ? RETRY_PAUSE : NEVER);
+        lodge_await_ring(post, heard, is_any_urged ? RETRY_PAUSE : NEVER);
     }
     pthread_mutex_unlock(&post->presence);
     return NULL;
