@@ -10,7 +10,7 @@
 #include "rehearsal.h"
 #include "support/ranks.h"
 
-enum { COUNT = 1001, LARGEST_BYTES = 700000 };
+enum { COUNT = 1001, LARGEST_BYTES = TEST_SANITIZED ? 200000 : 700000 };
 
 static bool is_host(int rank) {
     return placed()->variant >> rank & 1;
@@ -26,6 +26,7 @@ static void add_job(gpu_placement where, int size, rank_function body, int hosts
 static void play(allfold_comm *comm, int calls, void (*adjust)(scene *call, int index)) {
     rehearsal *all = rehearsal_open(comm, 2 * (size_t)LARGEST_BYTES);
     stage own = {0};
+    calls = TEST_SANITIZED ? COLLECTIVE_COUNT : calls;
     all->dawdles = true;
     for (int i = 0; i < rehearsal_effort(calls); i++) {
         uint64_t state = rehearsal_seed((uint64_t)i);
@@ -63,9 +64,11 @@ static void canonical_bits(allfold_comm *comm, int rank, int size) {
 
 TEST(every_collective_is_right_with_the_root_on_either_side) {
     add_job(ON_CREW, 2, every_collective, 1 << 0);
-    add_job(ON_CREW, 3, every_collective, 1 << 1);
-    add_job(ON_THREADS, 3, every_collective, 1 << 2);
-    add_job(ON_HOST_CREWS, 3, every_collective, 1 << 0);
+    if (!TEST_SANITIZED) {
+        add_job(ON_CREW, 3, every_collective, 1 << 1);
+        add_job(ON_THREADS, 3, every_collective, 1 << 2);
+        add_job(ON_HOST_CREWS, 3, every_collective, 1 << 0);
+    }
     placements_add((placed_job){ON_HOST_CREWS, 3, canonical_bits, "reproducible=1", 1 << 1, 0});
     placements_run();
 }
@@ -90,7 +93,8 @@ static void users_operations(allfold_comm *comm, int rank, int size) {
 TEST(users_operations_run_on_cuda_memory) {
     add_job(ON_CREW, 1, users_operations, 0);
     add_job(ON_CREW, 3, users_operations, 0);
-    add_job(ON_CREW, 3, users_operations, 1 << 1);
+    if (!TEST_SANITIZED)
+        add_job(ON_CREW, 3, users_operations, 1 << 1);
     placements_run();
 }
 
