@@ -28,6 +28,7 @@ typedef struct module {
 } module;
 
 static const char *const names[KERNEL_COUNT] = {[KERNEL_COLLECTIVE] = "allfold_collective_kernel",
+                                                [KERNEL_SMALL] = "allfold_small_kernel",
                                                 [KERNEL_MESSAGES] = "allfold_messages_kernel",
                                                 [KERNEL_PROBE] = "allfold_probe_kernel"};
 

@@ -4,7 +4,13 @@
 
 #include "cuda/driver.h"
 
-typedef enum kernel_id { KERNEL_COLLECTIVE, KERNEL_MESSAGES, KERNEL_PROBE, KERNEL_COUNT } kernel_id;
+typedef enum kernel_id {
+    KERNEL_COLLECTIVE,
+    KERNEL_SMALL,
+    KERNEL_MESSAGES,
+    KERNEL_PROBE,
+    KERNEL_COUNT
+} kernel_id;
 
 typedef struct kernel {
     cuda_function function;

@@ -29,8 +29,6 @@ static void add_to_words(const void *parameters) {
 
 #define ROW(name) row<name>(#name)
 
-const emulator::Kernel emulator::kernels[] = {ROW(allfold_collective_kernel),
-                                              ROW(allfold_messages_kernel),
-                                              ROW(allfold_probe_kernel),
-                                              {"add", {8, 4, 4}, add_to_words},
-                                              {}};
+const emulator::Kernel emulator::kernels[] = {
+    ROW(allfold_collective_kernel), ROW(allfold_small_kernel),        ROW(allfold_messages_kernel),
+    ROW(allfold_probe_kernel),      {"add", {8, 4, 4}, add_to_words}, {}};

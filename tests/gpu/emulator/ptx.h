@@ -129,6 +129,11 @@ template <class T> void store_word(T *word, T value, bool releases) {
 WORD_ACCESS(uint32_t)
 WORD_ACCESS(uint64_t)
 
+inline uint32_t count_on_gpu(uint32_t *word) {
+    emulator::touch(word, sizeof *word, true);
+    return __atomic_fetch_add(word, 1, __ATOMIC_RELAXED);
+}
+
 inline uint32_t add_on_gpu(uint32_t *word, uint32_t value) {
     emulator::touch(word, sizeof *word, true);
     return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);

@@ -7,8 +7,8 @@
 
 enum {
     STEP_MOST_PORTS = 1024,
-    /* Shared memory in which flagged messages are unpacked, and packed. */
-    FLAGGED_BUFFER_BYTES = 16 << 10
+    /* Shared memory for a program. The kernel for small calls has those of all its crew there. */
+    PROGRAM_ROOM_BYTES = 24 << 10
 };
 
 /* ---- A rank's part in a call ---- */
@@ -98,11 +98,18 @@ typedef struct __attribute__((aligned(16))) program_step {
     uint32_t after[ALLFOLD_PLAN_LANES];
 } program_step;
 
-/* A plan, bound to memory. The steps follow, then the ports, then the lists of chunks. */
+/* One chunk of a step. */
+typedef struct program_move {
+    uint16_t step, index;
+    uint32_t chunk, part, block;
+} program_move;
+
+/* A plan, bound to memory. The steps follow, then the ports, then the moves, then the lists of
+ * chunks. A plan for small calls has all its moves, in an order in which none waits for ever. */
 typedef struct __attribute__((aligned(16))) program {
     uint32_t chunks, blocks;
     uint32_t lanes, has_scratch;
-    uint32_t step_count, port_count;
+    uint32_t step_count, port_count, move_count;
     uint32_t lane_first[ALLFOLD_PLAN_LANES], lane_length[ALLFOLD_PLAN_LANES];
 } program;
 
@@ -117,7 +124,8 @@ typedef struct course {
     uint32_t tiles; /* of a round */
     uint32_t channels;
     uint32_t slot_bytes;
-    uint32_t is_whole; /* it has one round, whatever the descriptors say */
+    uint8_t is_whole;      /* it has one round, whatever the descriptors say */
+    uint8_t is_shared_out; /* its tiles need no channel, and go to whichever block is free */
 } course;
 
 /* The notices decide among them. */
@@ -131,7 +139,7 @@ typedef struct collective_args {
     uint64_t count; /* where counts are equal */
     double scale;
     uint32_t round;
-    uint32_t flag; /* 0, or messages are flagged, and this stands for the signature */
+    uint32_t flag; /* odd; in flagged messages it stands for the signature */
     int32_t size;
     uint8_t near_count, crew_count;
     uint8_t element_bytes, partial_bytes;
@@ -145,9 +153,9 @@ typedef struct station_state {
     uint64_t runs;     /* that have ended */
     uint64_t admitted; /* a mark that counts the rounds which the crew may work on */
     uint32_t stopped;  /* a run was given up, and no more will start */
-    uint32_t left;     /* blocks that are done with the round */
-    uint32_t reported; /* a hold-up */
+    uint32_t left;     /* blocks that are done with the round: see leave.cuh */
     uint32_t quarrels;
+    uint32_t claimed[NEAR_MOST_RANKS]; /* tiles that have been shared out, for each of the crew */
 } station_state;
 
 #endif

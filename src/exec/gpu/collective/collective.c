@@ -120,7 +120,7 @@ static allfold_status describe(collectives *self, const task *work, const gpu_ca
     part->call.memory = ALLFOLD_CUDA;
     if (collective_rows[work->signature.collective].counts != COUNTS_EQUAL)
         TRY(describe_tables(self, work, now, part, &longest));
-    if (!of->is_flagged) {
+    if (!of->is_small) {
         const size_t rounds = MAX(divide_up(longest, of->round_count), 1);
         const course *way = &of->courses[COURSE_PLAIN];
         if (rounds * way->tiles * (of->plain->needs.messages + 1) >> MARK_COUNT_BITS)
@@ -146,10 +146,6 @@ static uint32_t count_kernels(const collectives *self, const task *work, const g
     return is_lent ? 1 : part->rounds;
 }
 
-static uint32_t flag_of(const signature *call) {
-    return watch_chain(call) | 1;
-}
-
 static void launch(const collectives *self, const task *work, const gpu_call *call,
                    const gpu_shape *of, const descriptor *part, batch *ops) {
     const site *place = self->site;
@@ -160,7 +156,7 @@ static void launch(const collectives *self, const task *work, const gpu_call *ca
                             .inbox = place->near[place->index].inbox,
                             .count = work->count,
                             .scale = work->scale,
-                            .flag = of->is_flagged ? flag_of(&part->call) : 0,
+                            .flag = watch_chain(&part->call) | 1,
                             .size = self->owner->comm.size,
                             .near_count = (uint8_t)place->near_count,
                             .crew_count = (uint8_t)place->crew_count,
@@ -169,6 +165,14 @@ static void launch(const collectives *self, const task *work, const gpu_call *ca
                             .is_scaled = work->scaled,
                             .counts_vary = counts != COUNTS_EQUAL,
                             .counts_are_private = counts == COUNTS_PRIVATE};
+    if (of->is_small) {
+        args.courses[COURSE_PLAIN] = of->courses[COURSE_PLAIN];
+        args.is_last = true;
+        crew_await_followers(self, ops);
+        batch_launch(ops, self->owner->kernels[KERNEL_SMALL].function,
+                     of->courses[COURSE_PLAIN].channels, of->small_threads, &args);
+        return;
+    }
     unsigned channels = 0;
     for (int i = 0; i < (part->flags & PART_OFFERS ? COURSE_COUNT : 1); i++) {
         args.courses[i] = of->courses[i];

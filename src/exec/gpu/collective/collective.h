@@ -22,7 +22,9 @@ typedef struct demand {
     size_t far_links; /* each has a row on the wharf */
     size_t cells;     /* in its inbox */
     size_t messages;  /* that it receives in a tile */
-    size_t reads;     /* of one step */
+
+    size_t moves;
+    size_t program_bytes; /* at most */
     bool has_partials;
 } demand;
 
@@ -36,6 +38,8 @@ typedef struct far_link {
 typedef struct score {
     plan_request request;
     bool is_mapped;
+    bool is_scheduled; /* its programs have their moves */
+    bool is_unlinked;  /* they have no link and no scratch */
     demand needs;
     int parts;          /* of the message or of a block */
     size_t cell_stride; /* the most channels for which there are cells */
@@ -50,7 +54,9 @@ typedef struct score {
 typedef struct gpu_shape {
     uint64_t key[3];
     const score *plain;
-    bool may_map, is_flagged;
+    bool may_map;
+    bool is_small; /* its one course is for the kernel for small calls */
+    unsigned small_threads;
     size_t element_bytes, partial_bytes;
     size_t round_count;
     course courses[COURSE_COUNT];

@@ -12,6 +12,7 @@ typedef struct binder {
     wiring *near;
     int index;     /* of the rank whose plan is bound */
     bool is_alone; /* all near ranks run in this kernel, whose end they all wait for */
+    bool is_unlinked;
     program *head;
     program_step *steps;
     program_port *ports;
@@ -203,7 +204,8 @@ static void set_lanes(const binder *self) {
 }
 
 static allfold_status bind_plan(binder *self, port_list *list, size_t *bytes) {
-    const allfold_plan *plan = self->near[self->index].plan;
+    const wiring *own = &self->near[self->index];
+    const allfold_plan *plan = own->plan;
     program *head = self->head;
     *head = (program){.chunks = (uint32_t)plan->chunks,
                       .blocks = (uint32_t)plan->blocks,
@@ -215,22 +217,18 @@ static allfold_status bind_plan(binder *self, port_list *list, size_t *bytes) {
         add_step(self, each, list);
     }
     set_lanes(self);
-    int *lists = (int *)(self->ports + head->port_count);
+    program_move *moves = (program_move *)(self->ports + head->port_count);
+    for (size_t i = 0; own->moves && i < own->needs.moves; i++)
+        if (self->steps[own->moves[i].step].ports > 0)
+            moves[head->move_count++] = own->moves[i];
+    for (uint32_t i = 0; i < head->port_count; i++)
+        self->is_unlinked &= self->ports[i].kind < PORT_SCRATCH;
+    int *lists = (int *)(moves + head->move_count);
     for (int i = 0; i < plan->list_length; i++)
         lists[i] = plan->lists[i];
     *bytes = MAX(*bytes, round_up((size_t)((char *)(lists + plan->list_length) - (char *)head),
                                   PACKET_BYTES));
     return ALLFOLD_OK;
-}
-
-/* A use of a link has at least one message in each tile. */
-static size_t most_bytes(const wiring *of) {
-    size_t ports = (size_t)of->plan->operand_count;
-    for (int i = 0; i < of->count; i++)
-        ports += of->wires[i].link.id >= PLAN_LANES ? of->wires[i].link.per_tile : 0;
-    return round_up(sizeof(program) + (size_t)of->plan->step_count * sizeof(program_step) +
-                        ports * sizeof(program_port) + (size_t)of->plan->list_length * sizeof(int),
-                    PACKET_BYTES);
 }
 
 static allfold_status bind_crew(collectives *owner, binder *self, char *room, size_t stride,
@@ -248,6 +246,7 @@ static allfold_status bind_crew(collectives *owner, binder *self, char *room, si
     for (size_t i = 0; i < (size_t)place->crew_count; i++)
         memcpy((char *)contents + i * bytes, room + i * stride, bytes);
     made->program_bytes = (uint32_t)bytes;
+    made->is_unlinked = self->is_unlinked;
     return ALLFOLD_OK;
 }
 
@@ -255,11 +254,15 @@ allfold_status program_compile(collectives *self, wiring *near, score *made) {
     const site *place = self->site;
     size_t stride = 0;
     for (int i = 0; i < place->crew_count; i++)
-        stride = MAX(stride, most_bytes(&near[place->crew[i]]));
+        stride = MAX(stride, near[place->crew[i]].needs.program_bytes);
     char *room = calloc(1, (size_t)place->crew_count * stride + sizeof(port_list));
     if (!room)
         return error_no_memory();
-    binder binding = {.site = place, .score = made, .near = near, .is_alone = self->is_alone};
+    binder binding = {.site = place,
+                      .score = made,
+                      .near = near,
+                      .is_alone = self->is_alone,
+                      .is_unlinked = self->is_alone};
     allfold_status status = bind_crew(self, &binding, room, stride, made);
     free(room);
     return status;

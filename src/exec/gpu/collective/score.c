@@ -12,7 +12,8 @@ static void raise_to(demand *most, const demand *other) {
     most->far_links = MAX(most->far_links, other->far_links);
     most->cells = MAX(most->cells, other->cells);
     most->messages = MAX(most->messages, other->messages);
-    most->reads = MAX(most->reads, other->reads);
+    most->moves = MAX(most->moves, other->moves);
+    most->program_bytes = MAX(most->program_bytes, other->program_bytes);
     most->has_partials |= other->has_partials;
 }
 
@@ -33,7 +34,8 @@ static allfold_status survey(const plan_request *request, score *made) {
         TRY(status);
     }
     if (seen < request->size)
-        *most = (demand){2 * most->units, 2 * most->far_links, 2 * most->cells, 0, 0, true};
+        *most = (demand){2 * most->units, 2 * most->far_links, 2 * most->cells, most->messages,
+                         .has_partials = true};
     made->cell_stride = MIN(INBOX_CELLS / MAX(most->cells, 1), wharf_stride(most->far_links));
     return ALLFOLD_OK;
 }
@@ -70,6 +72,10 @@ static allfold_status bind(collectives *self, const plan_request *request, wirin
         TRY(check_fit(made, &near[i].needs));
     }
     TRY(list_far_links(&near[place->index], made));
+    made->is_scheduled =
+        place->near_count == request->size && made->needs.moves <= MOST_SCHEDULED_MOVES;
+    if (made->is_scheduled && self->is_station)
+        TRY(schedule_moves(near, request->size));
     return self->is_station ? program_compile(self, near, made) : ALLFOLD_OK;
 }
 

@@ -16,9 +16,14 @@ enum { FEWEST_CHANNELS = 4 };
 /* It bounds how long a move takes, and so how long a block may miss that its run is closed. */
 #define MOST_PIECE_BYTES (4 * MIB)
 
-/* What a block unpacks in one pass. */
-#define FLAGGED_PIECE_BYTES ((size_t)4 * KERNEL_THREADS)
-enum { MOST_FLAGGED_CHANNELS = 32 };
+/* A tile that is shared out: small enough to even out the end of a call, and large enough to hide
+ * what claiming it costs. It counts all chunks of a rank's step. */
+#define SHARED_OUT_BYTES (256 * KIB)
+
+/* Up to this, for the message or a block, latency counts for more than rate. A crew's call has one
+ * block, whose threads take two packets at most. */
+#define SMALL_BYTES (64 * KIB)
+enum { SMALL_THREADS = 256, WARP_THREADS = 32, MOST_CREW_PACKETS = 2 * KERNEL_THREADS };
 
 typedef struct cutter {
     const site *site;
@@ -43,27 +48,56 @@ static course begin_course(const score *of, size_t round_count, size_t part) {
                     .part = part};
 }
 
-/* ---- Flagged ---- */
+/* ---- Small calls ---- */
 
-static bool try_flagged(const cutter *self, const score *of, course *made) {
+/* A thread takes a packet of each chunk, and the course's piece is a whole part. */
+static size_t cut_small(const cutter *self, const score *of, course *made) {
+    const size_t element = self->shape->element_bytes;
+    const size_t part =
+        round_up(MAX(divide_up(self->count, (size_t)of->parts), 1), PACKET_BYTES / element);
+    *made = begin_course(of, MAX(self->count, 1), part);
+    made->piece = part;
+    made->slot_bytes = (uint32_t)(part * slot_element_bytes(self, &of->needs));
+    made->channels = made->tiles = 1;
+    return part * element / PACKET_BYTES;
+}
+
+static bool may_be_small(const cutter *self, const score *of) {
+    return of->is_scheduled && self->row->counts == COUNTS_EQUAL &&
+           self->count * self->shape->element_bytes <= SMALL_BYTES;
+}
+
+/* One more warp posts the notices. */
+static bool try_flagged(const cutter *self, const score *of) {
     const demand *needs = &of->needs;
-    const size_t element = slot_element_bytes(self, needs), part = find_part(self, of, self->count);
-    if (self->site->has_followers || self->site->fabric->networked || needs->messages == 0 ||
-        self->row->counts == COUNTS_PRIVATE)
+    course *made = &self->shape->courses[COURSE_PLAIN];
+    if (self->site->has_followers || !may_be_small(self, of) ||
+        needs->program_bytes > PROGRAM_ROOM_BYTES)
         return false;
-    size_t channels = MIN(divide_up(part * element, FLAGGED_PIECE_BYTES),
-                          MIN((size_t)self->site->channels, MOST_FLAGGED_CHANNELS));
-    size_t piece = round_up(divide_up(part, channels), self->grain), slot = piece * element;
-    channels = divide_up(part, piece);
-    if ((needs->reads + 1) * slot > FLAGGED_BUFFER_BYTES ||
-        2 * needs->messages * channels * slot > INBOX_FLAGGED_BYTES ||
-        LINK_SLOTS * needs->units * channels * slot > self->site->slot_area_bytes)
-        return false;
-    *made = begin_course(of, self->count, part);
-    made->piece = piece;
-    made->channels = made->tiles = (uint32_t)channels;
-    made->slot_bytes = (uint32_t)slot;
-    return true;
+    const size_t packets = cut_small(self, of, made);
+    made->channels = (uint32_t)MIN(divide_up(packets, SMALL_THREADS), (size_t)self->site->channels);
+    self->shape->small_threads =
+        (unsigned)MIN(round_up(packets, WARP_THREADS), SMALL_THREADS) + WARP_THREADS;
+    return 2 * needs->messages * made->slot_bytes <= INBOX_FLAGGED_BYTES &&
+           needs->units * made->slot_bytes <= self->site->slot_area_bytes;
+}
+
+/* For a leader whose crew is all there is. Its followers need not know: to them the call is one
+ * round either way. An all-to-all is left out, since its ranks may not offer. */
+static void try_small_crew(const cutter *self, const score *mapped) {
+    const size_t crew = (size_t)self->site->crew_count;
+    course made;
+    if (!mapped->is_unlinked || !may_be_small(self, mapped) ||
+        self->shape->round_count != self->count || self->row->pattern == ALLFOLD_ALLTOALL ||
+        mapped->programs.bytes > PROGRAM_ROOM_BYTES)
+        return;
+    const size_t packets = crew * cut_small(self, mapped, &made);
+    if (packets > MOST_CREW_PACKETS)
+        return;
+    self->shape->is_small = true;
+    self->shape->courses[COURSE_PLAIN] = made;
+    self->shape->small_threads =
+        (unsigned)MIN(round_up(MAX(packets, crew * NOTICE_WORDS), WARP_THREADS), KERNEL_THREADS);
 }
 
 /* ---- In slots ---- */
@@ -161,7 +195,15 @@ static allfold_status cut_courses(const cutter *self, const score *mapped) {
     TRY(cut(self, mapped, &needs, most, round_count, &made->courses[COURSE_MAPPED_STAGED]));
     TRY(cut(self, mapped, &needs, most, is_whole ? self->count : round_count,
             &made->courses[COURSE_MAPPED]));
-    made->courses[COURSE_MAPPED].is_whole = is_whole;
+    course *whole = &made->courses[COURSE_MAPPED];
+    const size_t share = round_up(
+        SHARED_OUT_BYTES / made->element_bytes / (size_t)self->site->near_count, self->grain);
+    whole->is_whole = is_whole;
+    whole->is_shared_out = is_whole && mapped->is_unlinked && whole->piece > 2 * share;
+    if (whole->is_shared_out) {
+        whole->piece = share;
+        whole->tiles = (uint32_t)divide_up(whole->part, share);
+    }
     return ALLFOLD_OK;
 }
 
@@ -182,8 +224,8 @@ static allfold_status learn(collectives *self, const task *work, gpu_shape *made
     *made = (gpu_shape){.element_bytes = found.element_bytes, .partial_bytes = found.partial_bytes};
     const cutter cuts = {place, row, made, work->count, GRAIN_BYTES / found.element_bytes};
     TRY(score_find(self, &request, false, &made->plain));
-    made->is_flagged = try_flagged(&cuts, made->plain, &made->courses[COURSE_PLAIN]);
-    if (made->is_flagged)
+    made->is_small = try_flagged(&cuts, made->plain);
+    if (made->is_small)
         return ALLFOLD_OK;
     const score *mapped = NULL;
     request.recipe = chosen.mapped;
@@ -191,7 +233,10 @@ static allfold_status learn(collectives *self, const task *work, gpu_shape *made
         (place->all_are_mapped || place->fabric->networked))
         TRY(score_find(self, &request, true, &mapped));
     made->may_map = mapped && place->all_are_mapped;
-    return cut_courses(&cuts, mapped);
+    TRY(cut_courses(&cuts, mapped));
+    if (made->may_map)
+        try_small_crew(&cuts, mapped);
+    return ALLFOLD_OK;
 }
 
 allfold_status gpu_shape_find(collectives *self, const task *work, const gpu_shape **found) {

@@ -89,14 +89,24 @@ static void give_places(wiring *self) {
     }
     self->first_scratch = (uint32_t)needs->units;
     needs->units += (size_t)plan->scratch_chunks;
-    for (const step *each = plan->steps; each < plan->steps + plan->step_count; each++) {
-        size_t reads = 0;
-        for (int i = 0; i < each->operand_count; i++) {
-            reads += !plan_operands(plan, each)[i].written;
-            needs->has_partials |= plan_operands(plan, each)[i].form == ALLFOLD_FORM_PARTIAL;
-        }
-        needs->reads = MAX(needs->reads, reads);
+}
+
+static void measure(wiring *self, int uses) {
+    const allfold_plan *plan = self->plan;
+    demand *needs = &self->needs;
+    size_t ports = (size_t)uses;
+    for (int i = 0; i < plan->step_count; i++)
+        needs->moves += (size_t)plan->steps[i].chunks;
+    for (int i = 0; i < plan->operand_count; i++) {
+        ports += plan->operands[i].kind == OPERAND_BUFFER;
+        needs->has_partials |= plan->operands[i].form == ALLFOLD_FORM_PARTIAL;
     }
+    needs->program_bytes =
+        round_up(sizeof(program) + (size_t)plan->step_count * sizeof(program_step) +
+                     ports * sizeof(program_port) +
+                     MIN(needs->moves, MOST_SCHEDULED_MOVES) * sizeof(program_move) +
+                     (size_t)plan->list_length * sizeof(int),
+                 PACKET_BYTES);
 }
 
 allfold_status wiring_open(wiring *self, const plan_request *request, int rank) {
@@ -106,13 +116,16 @@ allfold_status wiring_open(wiring *self, const plan_request *request, int rank) 
     self->wires = calloc((size_t)list_uses(self->plan, NULL) + 1, sizeof(wire));
     if (!self->wires)
         return error_no_memory();
-    merge_uses(self, list_uses(self->plan, self->wires));
+    const int uses = list_uses(self->plan, self->wires);
+    merge_uses(self, uses);
     give_places(self);
+    measure(self, uses);
     return ALLFOLD_OK;
 }
 
 void wiring_close(wiring *self) {
     plan_destroy(self->plan);
     free(self->wires);
+    free(self->moves);
     *self = (wiring){0};
 }

@@ -4,6 +4,8 @@
 
 #include "exec/gpu/collective/collective.h"
 
+enum { MOST_SCHEDULED_MOVES = 256 };
+
 typedef struct wire {
     far_link link;
     bool is_far;
@@ -14,7 +16,8 @@ typedef struct wire {
     uint32_t flagged; /* of a near incoming one: the messages of those before it */
     /* Of an outgoing one, while it is bound: the receiver's step for its next message. */
     int next_step;
-    uint32_t bound; /* messages */
+    uint32_t bound;       /* messages */
+    uint32_t sent, taken; /* of an incoming one, while the moves are scheduled */
 } wire;
 
 typedef struct wiring {
@@ -23,6 +26,7 @@ typedef struct wiring {
     int count;
     uint32_t first_scratch; /* unit */
     demand needs;
+    program_move *moves; /* NULL until they are scheduled */
 } wiring;
 
 /* Builds the plan of `rank`. Close it after a failure too; it starts as zeros. */
@@ -37,6 +41,9 @@ static inline int operand_link_id(const operand *item) {
 
 /* The other ends of a link operand, one by one: the first that is `from` or above, or -1. */
 int operand_next_peer(const allfold_plan *plan, const operand *item, int from);
+
+/* schedule.c: orders the moves of one tile, for all `size` ranks of the communicator. */
+allfold_status schedule_moves(wiring *ranks, int size);
 
 /* program.c: binds the crew's plans. `near` has the wiring of each near rank. */
 allfold_status program_compile(collectives *self, wiring *near, score *made);

@@ -1,8 +1,4 @@
-/* What a block of the collectives' kernel knows, and how it waits.
- *
- * Block b is channel b / crew_count of the crew's rank b % crew_count, so the blocks that start
- * first are whole channels, which can end without the rest. All threads of a block take the same
- * way through the functions of these files. */
+/* What a block of the collectives' kernels knows, and how it waits. */
 #ifndef ALLFOLD_EXEC_GPU_DEVICE_BLOCK_CUH
 #define ALLFOLD_EXEC_GPU_DEVICE_BLOCK_CUH
 
@@ -26,7 +22,7 @@ struct Block {
     roster ranks;
     descriptor parts[NEAR_MOST_RANKS]; /* once they are resolved, with addresses that hold here */
     uint64_t run;
-    uint64_t started_at, waiting_since, beat_at;
+    uint64_t started_at, beat_at;
     const program *plan;
     const block_range *tables;
     int near; /* the place of the rank that it works for */
@@ -34,10 +30,12 @@ struct Block {
     int course;
     uint32_t rounds;  /* of the crew; 0 unless one of it stages */
     uint32_t blocker; /* a rank that it waits for */
+    uint32_t claim;
+    uint32_t has_reported;            /* a hold-up; for the last block, any block has */
+    bool lacks_roster, lacks_program; /* their copies on the device */
     Cursor lanes[ALLFOLD_PLAN_LANES];
     block_range table_room[2 * NEAR_MOST_RANKS];
-    uint4 plan_room[512];
-    uint4 buffers[FLAGGED_BUFFER_BYTES / sizeof(uint4)];
+    uint4 plan_room[PROGRAM_ROOM_BYTES / sizeof(uint4)];
 };
 
 #define EACH_OF(index, count)                                                                      \
@@ -61,19 +59,20 @@ static DEVICE bool is_copied(const blob &of) {
     return of.copy && *(const uint32_t *)(of.copy - PACKET_BYTES);
 }
 
-/* A barrier must follow. */
-static DEVICE void fetch(const blob &of, uint64_t offset, uint32_t bytes, void *to) {
+/* `*lacks` tells whether there should be a copy and is none. A barrier must follow. */
+static DEVICE void fetch(const blob &of, uint64_t offset, uint32_t bytes, void *to, bool *lacks) {
     EACH_OF(i, bytes / PACKET_BYTES) {
         const uint64_t at = offset + i * PACKET_BYTES;
         const uint4 packet = of.copy ? *(const uint4 *)(of.copy + at) : uint4{};
-        ((uint4 *)to)[i] = is_copied(of) ? packet : *(const uint4 *)(of.master + at);
+        const bool is_there = is_copied(of);
+        ((uint4 *)to)[i] = is_there ? packet : *(const uint4 *)(of.master + at);
+        if (i == 0)
+            *lacks = of.copy && !is_there;
     }
 }
 
 /* For the last block, so that no other is reading. */
-static DEVICE void leave_copy(const blob &of) {
-    if (!of.copy || __syncthreads_or(is_copied(of)))
-        return;
+static DEVICE_APART void leave_copy(const blob &of) {
     EACH_OF(i, of.bytes / PACKET_BYTES)
     ((uint4 *)of.copy)[i] = ((const uint4 *)of.master)[i];
     if (threadIdx.x == 0)
@@ -134,50 +133,55 @@ static DEVICE bool check_notice(const collective_args &args, const Block &self, 
     return false;
 }
 
-/* For one thread. A follower's host knows its own call from its gate. */
-static DEVICE void report_hold_up(const collective_args &args, const Block &self, int near) {
+/* A follower's host knows its own call from its gate. */
+static DEVICE void report_hold_up(const collective_args &args, Block &self, int near,
+                                  uint32_t peer) {
     hold_up *told = &seat_of(self, near)->hold_up;
     store_relaxed(&told->sequence, args.own.call.sequence);
     store_relaxed(&told->timeout, args.own.timeout);
-    store_relaxed(&told->peer, self.blocker);
+    store_relaxed(&told->peer, peer);
     store_release(&told->is_on, 1U);
-    store_relaxed(&station_of(args)->reported, 1U);
+    self.has_reported = true;
 }
 
-/* Returns false if the run must be given up. */
-static DEVICE_APART bool look_around(const collective_args &args, bool is_first_look) {
+/* For one thread, which has waited so long for `peer`. Returns false if the run must be given up.
+ */
+static DEVICE_APART bool look_around(const collective_args &args, uint64_t waited, uint32_t peer) {
     Block &self = block_memory<Block>();
-    bool is_well = true;
-    __syncthreads();
-    EACH_OF(near, args.near_count)
-    is_well &= check_notice(args, self, int(near));
-    if (threadIdx.x == 0) {
-        if (is_first_look)
-            self.waiting_since = time_now();
-        const uint64_t waited = time_now() - self.waiting_since;
-        is_well &= !is_closed(args, self);
-        if (waited > 2 * MILLISECONDS)
-            report_hold_up(args, self, self.near);
-        for (int i = 0; waited > GRACE && i < args.crew_count; i++)
-            is_well &= !load_relaxed(&seat_of(self, self.ranks.crew[i])->failed);
-    }
-    return __syncthreads_and(is_well);
+    bool is_well = !is_closed(args, self);
+    for (int near = 0; near < args.near_count && is_well; near++)
+        is_well = self.ranks.near[near].seat || check_notice(args, self, near);
+    if (waited > 2 * MILLISECONDS)
+        report_hold_up(args, self, self.near, peer);
+    for (int i = 0; waited > GRACE && i < args.crew_count; i++)
+        is_well &= !load_relaxed(&seat_of(self, self.ranks.crew[i])->failed);
+    return is_well;
 }
 
 /* One wait. Start from {}. */
 struct Patience {
     uint32_t passes;
+    uint64_t since;
 
-    /* After a pass that found nothing to do. Returns false if the run must be given up. */
-    DEVICE bool holds(const collective_args &args) {
+    /* After a pass that found nothing to do: whether it is time to look around. */
+    DEVICE bool is_due() {
         constexpr uint32_t between_looks = 256;
-        passes += passes == ~0U ? 2 * between_looks + 1 : 1;
+        passes += passes == ~0U ? 5 * between_looks + 1 : 1;
         pause_for(passes < 4 * between_looks ? 0 : 2000);
-        return passes % between_looks != 0 || look_around(args, passes == between_looks);
+        if (passes == between_looks)
+            since = time_now();
+        return passes % between_looks == 0;
+    }
+
+    /* For all threads of the block together. Returns false if the run must be given up. */
+    DEVICE bool holds(const collective_args &args) {
+        return !is_due() ||
+               __syncthreads_and(threadIdx.x > 0 || look_around(args, time_now() - since,
+                                                                block_memory<Block>().blocker));
     }
 };
 
-/* Waits until `is_ready`, in which each thread looks at its share, holds for all. */
+/* Waits until `is_ready`, in which each thread looks at its share, holds for the whole block. */
 template <class Ready> static DEVICE bool await(const collective_args &args, Ready is_ready) {
     for (Patience patience = {}; !__syncthreads_and(is_ready());)
         if (!patience.holds(args))

@@ -7,7 +7,7 @@
 #define ALLFOLD_EXEC_GPU_DEVICE_ENTRY_CUH
 
 #include "exec/gpu/device/block.cuh"
-#include "exec/gpu/device/fold.cuh"
+
 #include "transport/cuda/ticket.h"
 
 static DEVICE uint32_t *words_of(descriptor &part) {
@@ -46,8 +46,11 @@ static DEVICE bool await_last_run(const collective_args &args, Block &self) {
         bool is_ready = true;
         EACH_OF(near, args.near_count) {
             const neighbour &peer = self.ranks.near[near];
-            if (peer.post && !peer.seat &&
-                !is_of_run(load_acquire(notice_in(peer.heard, self.run - 1, near)), self.run - 1)) {
+            if (!peer.post || peer.seat)
+                continue;
+            /* One that needs nothing of this block may have begun the next run. */
+            const uint64_t seen = load_acquire(notice_in(peer.heard, self.run - 1, near));
+            if (!is_of_run(seen, self.run - 1) && !is_of_run(seen, self.run + 1)) {
                 self.blocker = peer.rank;
                 is_ready = false;
             }
@@ -56,12 +59,14 @@ static DEVICE bool await_last_run(const collective_args &args, Block &self) {
     });
 }
 
-/* The fence releases all that the station's streams did before, the buffers' contents among it. */
-static DEVICE void post_notices(const collective_args &args, Block &self) {
-    const uint32_t words = args.crew_count * DESCRIPTOR_WORDS;
-    if (threadIdx.x < words * args.near_count)
-        fence();
-    EACH_OF(i, words * args.near_count) {
+/* For the last `threads` of the block. The fence releases all that the station's streams did
+ * before, the buffers' contents among it. */
+static DEVICE void post_notices(const collective_args &args, Block &self, uint32_t threads) {
+    const uint32_t words = args.crew_count * DESCRIPTOR_WORDS, first = blockDim.x - 1 - threadIdx.x;
+    if (first >= threads || first >= words * args.near_count)
+        return;
+    fence();
+    for (uint32_t i = first; i < words * args.near_count; i += threads) {
         const uint64_t to = self.ranks.near[i / words].post;
         const int near = self.ranks.crew[i % words / DESCRIPTOR_WORDS];
         const int word = i % DESCRIPTOR_WORDS;
@@ -69,7 +74,6 @@ static DEVICE void post_notices(const collective_args &args, Block &self) {
             store_relaxed(notice_in(to, self.run, near) + word,
                           self.run << 32 | words_of(self.parts[near])[word]);
     }
-    __syncthreads();
 }
 
 static DEVICE bool take_notices(const collective_args &args, Block &self) {
@@ -100,11 +104,19 @@ static DEVICE bool resolve(Block &self, int near, int buffer) {
     return start != 0;
 }
 
+static DEVICE bool agrees(const collective_args &args, const Block &self, int near) {
+    if (!differ(self.parts[near].call, args.own.call))
+        return true;
+    report_quarrel(args, self.ranks.crew[0], QUARREL_SIGNATURES, self.ranks.near[near].rank,
+                   args.own.call, self.parts[near].call);
+    return false;
+}
+
 /* All near blocks see the same notices, and so choose alike. */
 static DEVICE bool choose_course(const collective_args &args, Block &self) {
     bool agree = true, all_offer = true, any_stages = false;
     EACH_OF(near, args.near_count) {
-        agree &= !differ(self.parts[near].call, args.own.call) || check_notice(args, self, near);
+        agree &= agrees(args, self, near);
         all_offer &= (self.parts[near].flags & PART_OFFERS) != 0;
         any_stages |= self.ranks.near[near].seat && self.parts[near].flags & PART_STAGES_ANY;
     }
@@ -126,15 +138,21 @@ static DEVICE bool choose_course(const collective_args &args, Block &self) {
 static DEVICE void load_program(const collective_args &args, Block &self, int which) {
     const course &way = args.courses[which];
     const uint64_t offset = uint64_t(blockIdx.x % args.crew_count) * way.program_bytes;
-    const bool fits = way.program_bytes <= sizeof self.plan_room;
-    if (fits)
-        fetch(way.programs, offset, way.program_bytes, self.plan_room);
-    if (threadIdx.x == 0 && fits)
-        self.plan = (const program *)self.plan_room;
-    else if (threadIdx.x == 0)
+    if (way.program_bytes <= sizeof self.plan_room) {
+        fetch(way.programs, offset, way.program_bytes, self.plan_room, &self.lacks_program);
+        if (threadIdx.x == 0)
+            self.plan = (const program *)self.plan_room;
+    } else if (threadIdx.x == 0) {
+        const bool is_there = is_copied(way.programs);
+        self.lacks_program = way.programs.copy && !is_there;
         self.plan =
-            (const program *)((is_copied(way.programs) ? way.programs.copy : way.programs.master) +
-                              offset);
+            (const program *)((is_there ? way.programs.copy : way.programs.master) + offset);
+    }
+}
+
+/* Its program is loaded before the notices are in. Both mapped courses have the same. */
+static DEVICE int guess_course(const collective_args &args) {
+    return args.own.flags & PART_OFFERS ? COURSE_MAPPED : COURSE_PLAIN;
 }
 
 static DEVICE void load_tables(const collective_args &args, Block &self) {
@@ -147,31 +165,24 @@ static DEVICE void load_tables(const collective_args &args, Block &self) {
         self.tables = fits ? self.table_room : tables;
 }
 
-/* Everything that a small call reads of device memory is asked for at once. Returns false if an
- * earlier run was given up. */
-static DEVICE bool start_block(const collective_args &args, Block &self) {
+/* Asks for all that it needs of device memory at once, with whatever the caller has just fetched.
+ * Returns false if an earlier run was given up. */
+static DEVICE bool start_block(const collective_args &args, Block &self, uint32_t member) {
     bool has_stopped = false;
     if (threadIdx.x == blockDim.x - 1) {
-        Move &move = block_memory<Move>();
         const station_state *station = station_of(args);
         self.run = station->runs + 1;
         has_stopped = station->stopped;
         self.started_at = self.beat_at = time_now();
-        self.channel = blockIdx.x / args.crew_count;
         self.course = COURSE_PLAIN;
         self.rounds = 0;
         self.blocker = ~0U;
-        move.scale = args.scale;
-        move.is_scaled = args.is_scaled;
-        move.op = args.own.call.op;
-        move.ranks = args.size;
+        self.has_reported = false;
     }
-    fetch(args.roster, 0, uint32_t(args.roster.bytes), &self.ranks);
-    if (args.flag)
-        load_program(args, self, COURSE_PLAIN);
+    fetch(args.roster, 0, uint32_t(args.roster.bytes), &self.ranks, &self.lacks_roster);
     has_stopped = __syncthreads_or(has_stopped);
     if (threadIdx.x == 0)
-        self.near = self.ranks.crew[blockIdx.x % args.crew_count];
+        self.near = self.ranks.crew[member];
     return !has_stopped;
 }
 
@@ -179,7 +190,7 @@ static DEVICE bool start_block(const collective_args &args, Block &self) {
  * from the crew's own notices, or in a later kernel of the run from the station's mark. */
 static DEVICE bool admit(const collective_args &args, Block &self) {
     uint64_t *admitted = &station_of(args)->admitted;
-    if ((blockIdx.x == 0 || args.flag) && !admit_crew(args, self))
+    if (blockIdx.x == 0 && !admit_crew(args, self))
         return false;
     if (args.round > 0) {
         if (blockIdx.x == 0 && threadIdx.x == 0)
@@ -190,8 +201,10 @@ static DEVICE bool admit(const collective_args &args, Block &self) {
     }
     if (args.near_count > args.crew_count && !await_last_run(args, self))
         return false;
-    if (blockIdx.x == 0)
-        post_notices(args, self);
+    if (blockIdx.x == 0) {
+        post_notices(args, self, blockDim.x);
+        __syncthreads();
+    }
     return true;
 }
 
@@ -205,13 +218,10 @@ static DEVICE void hail_proxies(const collective_args &args, const Block &self) 
 
 /* Returns false if the run must be given up. */
 static DEVICE bool enter(const collective_args &args, Block &self) {
-    if (!admit(args, self))
+    if (!admit(args, self) || !take_notices(args, self) || !choose_course(args, self))
         return false;
-    if (!args.flag) {
-        if (!take_notices(args, self) || !choose_course(args, self))
-            return false;
+    if ((self.course == COURSE_PLAIN) != (guess_course(args) == COURSE_PLAIN))
         load_program(args, self, self.course);
-    }
     if (args.own.order && args.round == 0 && blockIdx.x == 0)
         hail_proxies(args, self);
     if (args.counts_vary)

@@ -10,21 +10,30 @@
 #include "exec/gpu/collective/abi.h"
 #include "exec/gpu/device/arithmetic.cuh"
 
-/* It lies in shared memory. Addresses may be of that too. */
-struct Move {
+struct Arithmetic {
     double scale;
+    int op, ranks;
+    bool is_scaled;
+};
+
+static DEVICE Arithmetic arithmetic_of(const collective_args &args) {
+    return {args.scale, args.own.call.op, args.size, args.is_scaled != 0};
+}
+
+/* It lies in shared memory. */
+struct Move {
+    Arithmetic how;
     uint32_t count; /* elements, or bytes to copy */
     int sources, first_destination, end;
-    int op, ranks;
-    bool is_scaled, is_final;
+    bool is_final;
     bool is_partial[STEP_MOST_PORTS];
     uint64_t addresses[STEP_MOST_PORTS];
 };
 
 /* Sources whose loads are in flight together. They form a whole subtree of the canonical tree. */
 constexpr int GROUP = 4;
-constexpr int GROUP_LEVELS = 9;
-static_assert(GROUP << (GROUP_LEVELS - 1) >= STEP_MOST_PORTS, "a level for each subtree");
+/* Subtrees wait on the stack. Past 1 KiB of that, the driver would wait for the device at a launch. */
+constexpr int GROUP_LEVELS = 8; static_assert(GROUP << GROUP_LEVELS >= STEP_MOST_PORTS, "a level for each subtree");
 
 /* ---- Packets at any alignment ---- */
 
@@ -167,53 +176,50 @@ template <class Kind> struct Lanes {
         return packet;
     }
 
-    /* `at` and `bytes` count in the data type. */
-    static DEVICE Lanes load(const Move &move, int source, uint32_t at, unsigned bytes) {
+    /* `get(i)` gives packet i of a source, which has `spread` of them if it is partial. */
+    template <class Get> static DEVICE Lanes take(const Arithmetic &how, bool is_partial, Get get) {
         Lanes wide;
         if constexpr (spread > 1) {
-            if (move.is_partial[source]) {
-                uint4 packets[spread] = {};
+            if (is_partial) {
+                uint4 packets[spread];
 #pragma unroll
                 for (unsigned i = 0; i < spread; i++)
-                    if (i * PACKET_BYTES < bytes * spread)
-                        packets[i] =
-                            load_some(move.addresses[source] + at * spread + i * PACKET_BYTES,
-                                      bytes * spread - i * PACKET_BYTES);
+                    packets[i] = get(i);
                 memcpy(wide.of, packets, sizeof packets);
                 return wide;
             }
         }
-        wide = widen(load_some(move.addresses[source] + at, bytes), move.op);
-        if (move.is_scaled && !move.is_partial[source]) {
+        wide = widen(get(0), how.op);
+        if (how.is_scaled && !is_partial) {
 #pragma unroll
             for (int i = 0; i < count; i++)
-                wide.of[i] = Kind::scale(wide.of[i], move.scale);
+                wide.of[i] = Kind::scale(wide.of[i], how.scale);
         }
         return wide;
     }
 
-    DEVICE void store(const Move &move, uint64_t to, uint32_t at, unsigned bytes) const {
+    DEVICE uint4 finish(const Arithmetic &how, bool is_final) {
+        if (how.op == ALLFOLD_AVG && is_final) {
+#pragma unroll
+            for (int i = 0; i < count; i++)
+                of[i] = Kind::divide(of[i], how.ranks);
+        }
+        return narrow();
+    }
+
+    /* Calls `put(i, packet)` with each packet of the result. */
+    template <class Put> DEVICE void give(const Arithmetic &how, bool is_final, Put put) {
         if constexpr (spread > 1) {
-            if (!move.is_final) {
+            if (!is_final) {
                 uint4 packets[spread];
                 memcpy(packets, of, sizeof packets);
 #pragma unroll
                 for (unsigned i = 0; i < spread; i++)
-                    if (i * PACKET_BYTES < bytes * spread)
-                        store_some(to + at * spread + i * PACKET_BYTES,
-                                   bytes * spread - i * PACKET_BYTES, packets[i]);
+                    put(i, packets[i]);
                 return;
             }
         }
-        store_some(to + at, bytes, narrow());
-    }
-
-    DEVICE void divide(const Move &move) {
-        if (move.op == ALLFOLD_AVG && move.is_final) {
-#pragma unroll
-            for (int i = 0; i < count; i++)
-                of[i] = Kind::divide(of[i], move.ranks);
-        }
+        put(0, finish(how, is_final));
     }
 };
 
@@ -257,8 +263,7 @@ static DEVICE Lanes<Kind> combine_group(const uint64_t *sources, int count, uint
 }
 
 template <class Kind> static DEVICE void store_all(const Move &move, uint32_t at, Lanes<Kind> sum) {
-    sum.divide(move);
-    const uint4 packet = sum.narrow();
+    const uint4 packet = sum.finish(move.how, move.is_final);
 #pragma unroll 1
     for (int i = move.first_destination; i < move.end; i++)
         store_packet((char *)move.addresses[i] + at, packet);
@@ -289,7 +294,7 @@ template <class Kind> static DEVICE void sum_pair(const Move &move, Span span) {
 }
 
 template <class Kind> static DEVICE void combine_span(const Move &move, Span span) {
-    const int sources = move.sources, op = move.op;
+    const int sources = move.sources, op = move.how.op;
 #pragma unroll 1
     for (uint32_t at = span.begin + threadIdx.x * PACKET_BYTES; at < span.end;
          at += blockDim.x * PACKET_BYTES)
@@ -307,60 +312,46 @@ template <class Kind> static DEVICE bool is_all_narrow(const Move &move) {
     return narrow || Lanes<Kind>::spread == 1;
 }
 
-/* `is_common`: the type deserves the code for a sum of two. */
-template <class Kind, bool is_common = false> static DEVICE_APART void combine_move() {
+/* Of any forms, at any alignment. `at` and `bytes` count in the data type. */
+template <class Kind>
+static DEVICE void combine_packet(const Move &move, uint32_t at, unsigned bytes) {
+    using Sum = Lanes<Kind>;
+    Sum sum = combine_tree<Kind, GROUP_LEVELS + 2>(move.sources, move.how.op, [&](int source) {
+        const unsigned width = move.is_partial[source] ? Sum::spread : 1;
+        return Sum::take(move.how, move.is_partial[source], [&](unsigned i) {
+            const unsigned before = i * PACKET_BYTES;
+            return before < bytes * width ? load_some(move.addresses[source] + at * width + before,
+                                                      bytes * width - before)
+                                          : uint4{};
+        });
+    });
+    const unsigned width = move.is_final ? 1 : Sum::spread;
+    sum.give(move.how, move.is_final, [&](unsigned i, uint4 packet) {
+        const unsigned before = i * PACKET_BYTES;
+#pragma unroll 1
+        for (int to = move.first_destination; to < move.end && before < bytes * width; to++)
+            store_some(move.addresses[to] + at * width + before, bytes * width - before, packet);
+    });
+}
+
+template <class Kind> static DEVICE_APART void combine_move() {
     const Move &move = block_memory<Move>();
     const unsigned unit = sizeof(typename Kind::Stored);
     const uint32_t bytes = move.count * unit;
     Span span = {0, 0};
-    if (!move.is_scaled && is_all_narrow<Kind>(move))
+    if (!move.how.is_scaled && is_all_narrow<Kind>(move))
         span = find_span(move, bytes, unit);
-    if (is_common && move.sources == 2 && (move.op == ALLFOLD_SUM || move.op == ALLFOLD_AVG))
+    if (is_common<Kind> && move.sources == 2 &&
+        (move.how.op == ALLFOLD_SUM || move.how.op == ALLFOLD_AVG))
         sum_pair<Kind>(move, span);
     else
         combine_span<Kind>(move, span);
-    visit_rest(span, bytes, [&](uint32_t at, unsigned some) {
-        Lanes<Kind> sum = combine_tree<Kind, GROUP_LEVELS + 2>(
-            move.sources, move.op, [&](int i) { return Lanes<Kind>::load(move, i, at, some); });
-        sum.divide(move);
-#pragma unroll 1
-        for (int i = move.first_destination; i < move.end; i++)
-            sum.store(move, move.addresses[i], at, some);
-    });
+    visit_rest(span, bytes,
+               [&](uint32_t at, unsigned some) { combine_packet<Kind>(move, at, some); });
 }
 
 static DEVICE void combine_move_of(int dtype) {
-    using I16 = Integer<int16_t, uint32_t>;
-    using I32 = Integer<int32_t, uint32_t>;
-    using I64 = Integer<int64_t, uint64_t>;
-#define KIND(dtype, ...)                                                                           \
-    case dtype:                                                                                    \
-        return combine_move<__VA_ARGS__>()
-    switch (dtype) {
-        KIND(ALLFOLD_I8, Integer<int8_t, uint32_t>);
-        KIND(ALLFOLD_U8, Integer<uint8_t, uint32_t>);
-        KIND(ALLFOLD_I16, I16);
-        KIND(ALLFOLD_U16, Integer<uint16_t, uint32_t>);
-        KIND(ALLFOLD_I32, I32);
-        KIND(ALLFOLD_U32, Integer<uint32_t, uint32_t>);
-        KIND(ALLFOLD_I64, I64);
-        KIND(ALLFOLD_U64, Integer<uint64_t, uint64_t>);
-        KIND(ALLFOLD_F16, F16, true);
-        KIND(ALLFOLD_BF16, BF16, true);
-        KIND(ALLFOLD_F32, F32, true);
-        KIND(ALLFOLD_F64, F64, true);
-        KIND(ALLFOLD_F8E4M3, F8E4M3);
-        KIND(ALLFOLD_F8E5M2, F8E5M2);
-        KIND(ALLFOLD_BOOL, Bool);
-        KIND(ALLFOLD_I16_INDEX, Pair<I16, uint32_t>);
-        KIND(ALLFOLD_I32_INDEX, Pair<I32, uint32_t>);
-        KIND(ALLFOLD_I64_INDEX, Pair<I64, uint64_t>);
-        KIND(ALLFOLD_F32_INDEX, Pair<F32, uint32_t>);
-        KIND(ALLFOLD_F64_INDEX, Pair<F64, uint64_t>);
-    default:
-        return;
-    }
-#undef KIND
+    with_kind(dtype, [](auto kind) { combine_move<decltype(kind)>(); });
 }
 
 #endif

@@ -2,3 +2,4 @@
 #include "exec/gpu/device/collective.cuh"
 #include "exec/gpu/device/messages.cuh"
 #include "exec/gpu/device/probe.cuh"
+#include "exec/gpu/device/small.cuh"

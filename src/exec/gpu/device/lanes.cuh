@@ -1,25 +1,17 @@
 /* Replays a rank's program over the tiles of one channel, with a cursor for each lane, by the rules
- * of plan/cursor.h. Each chunk is a message of its own, and travels in one of two ways:
+ * of plan/cursor.h. All threads of the block take the same way through it.
  *
- * - in a slot. The sender fills it and then releases a mark that counts its messages; the receiver
- *   acquires that, and releases a mark of its own once the slot is free.
- * - flagged. Each word of 8 bytes has 4 of data and the run's flag, so it needs no mark and no
- *   fence. Every message has its own place, and the channel has one tile. */
+ * Each chunk is a message of its own. The sender fills a slot and then releases a mark that counts
+ * its messages; the receiver acquires that, and releases a mark of its own once the slot is free.
+ */
 #ifndef ALLFOLD_EXEC_GPU_DEVICE_LANES_CUH
 #define ALLFOLD_EXEC_GPU_DEVICE_LANES_CUH
 
 #include "exec/gpu/device/block.cuh"
 #include "exec/gpu/device/fold.cuh"
+#include "exec/gpu/device/program.cuh"
 
 enum Outcome { MOVED, BLOCKED, FAILED };
-
-static DEVICE const program_step *steps_of(const program *plan) {
-    return (const program_step *)(plan + 1);
-}
-
-static DEVICE const program_port *ports_of(const program *plan) {
-    return (const program_port *)(steps_of(plan) + plan->step_count);
-}
 
 /* One chunk's share of a tile. */
 struct Piece {
@@ -30,17 +22,6 @@ struct Piece {
     uint64_t block_count; /* of the whole block */
 };
 
-static DEVICE uint64_t least(uint64_t a, uint64_t b) {
-    return a < b ? a : b;
-}
-
-static DEVICE uint32_t slot_of(int holding, uint32_t rank, uint32_t size, uint32_t block) {
-    if (holding <= HAS_BLOCKS)
-        return holding == HAS_BLOCKS ? block : 0;
-    const uint32_t slot = rank + (holding == HAS_BLOCKS_AHEAD ? block : size - block);
-    return slot < size ? slot : slot - size;
-}
-
 static DEVICE Piece find_piece(const collective_args &args, const Block &self,
                                const program_step &step, Cursor at) {
     const course &way = args.courses[self.course];
@@ -48,7 +29,7 @@ static DEVICE Piece find_piece(const collective_args &args, const Block &self,
     Piece now;
     now.at = at;
     if (step.list >= 0)
-        now.chunk = ((const uint32_t *)(ports_of(plan) + plan->port_count))[step.list + at.chunk];
+        now.chunk = lists_of(plan)[step.list + at.chunk];
     else
         now.chunk =
             step.first + at.chunk - (step.first + at.chunk < plan->chunks ? 0 : plan->chunks);
@@ -126,7 +107,7 @@ static DEVICE void compute(const collective_args &args, const program_step &step
     __syncthreads();
 }
 
-/* ---- In slots ---- */
+/* ---- Links ---- */
 
 static DEVICE uint32_t message_of(const program_port &port, const Piece &now) {
     return now.at.tile * port.per_tile + port.message + now.at.chunk;
@@ -200,64 +181,6 @@ static DEVICE Outcome move_in_slots(const collective_args &args, Block &self,
     return MOVED;
 }
 
-/* ---- Flagged ---- */
-
-/* Calls `visit` with each word of the messages of the ports from `first` to `end`, and the word of
- * the block's buffers that goes with it. Even an empty message has one. */
-template <class Visit>
-static DEVICE void visit_words(const collective_args &args, Block &self, const program_step &step,
-                               const Piece &now, uint32_t first, uint32_t end, Visit visit) {
-    const course &way = args.courses[COURSE_PLAIN];
-    const program_port *ports = ports_of(self.plan) + step.first_port;
-    const uint32_t words = way.slot_bytes / 4;
-    EACH_OF(i, (end - first) * words) {
-        const uint32_t index = first + i / words, word = i % words;
-        const program_port &port = ports[index];
-        if (port.kind != PORT_LINK || (word > 0 && 4 * word >= bytes_of(args, port.form, now)))
-            continue;
-        uint64_t *messages = ((inbox *)(port.slots - INBOX_HEAD_BYTES))->flagged[self.run % 2];
-        visit(port,
-              messages + ((port.flagged + now.at.chunk) * way.channels + self.channel) * words +
-                  word,
-              ((uint32_t *)self.buffers)[least(index, step.reads) * words + word]);
-    }
-}
-
-static DEVICE Outcome move_flagged(const collective_args &args, Block &self,
-                                   const program_step &step, const Piece &now) {
-    Move &move = block_memory<Move>();
-    const program_port *ports = ports_of(self.plan) + step.first_port;
-    const uint64_t flag = uint32_t(args.flag + 2 * self.run); /* it stays odd */
-    bool is_ready = true;
-    EACH_OF(i, step.ports) {
-        move.is_partial[i] = ports[i].form == ALLFOLD_FORM_PARTIAL;
-        move.addresses[i] = ports[i].kind < PORT_LINK
-                                ? place_locally(args, self, ports[i], now)
-                                : uint64_t(self.buffers) +
-                                      least(i, step.reads) * args.courses[COURSE_PLAIN].slot_bytes;
-    }
-    if (threadIdx.x == 0)
-        describe_move(args, step, now);
-    visit_words(args, self, step, now, 0, step.reads,
-                [&](const program_port &port, const uint64_t *word, uint32_t &data) {
-                    const uint64_t found = load_relaxed(word);
-                    data = uint32_t(found);
-                    if (found >> 32 != flag) {
-                        self.blocker = port.rank;
-                        is_ready = false;
-                    }
-                });
-    if (!__syncthreads_and(is_ready))
-        return BLOCKED;
-    compute(args, step, now);
-    /* What has been read is wiped, so that no flag lives to see its value come round again. */
-    visit_words(args, self, step, now, 0, step.ports,
-                [&](const program_port &port, uint64_t *word, const uint32_t &data) {
-                    store_relaxed(word, &port < ports + step.reads ? 0 : flag << 32 | data);
-                });
-    return MOVED;
-}
-
 /* ---- Lanes ---- */
 
 static DEVICE bool is_free(const Block &self, const program_step &step, uint32_t tile) {
@@ -286,8 +209,7 @@ static DEVICE Outcome run_move(const collective_args &args, Block &self, uint32_
     if (args.counts_are_private && now.count == 0 && at.tile + self.channel > 0)
         __syncthreads();
     else
-        outcome =
-            args.flag ? move_flagged(args, self, step, now) : move_in_slots(args, self, step, now);
+        outcome = move_in_slots(args, self, step, now);
     if (outcome != MOVED)
         return outcome;
     if (++at.chunk == step.chunks) {
@@ -300,19 +222,12 @@ static DEVICE Outcome run_move(const collective_args &args, Block &self, uint32_
     return MOVED;
 }
 
-/* How many of the channel's tiles lie before a round. */
-static DEVICE uint32_t count_tiles(const course &way, uint32_t channel, uint32_t round) {
-    return (round * way.tiles + way.channels - 1 - channel) / way.channels;
-}
-
-/* Each lane runs to the end of its tile at most. Returns false if the run must be given up. */
-static DEVICE bool run_lanes(const collective_args &args, Block &self, uint32_t first_round,
-                             uint32_t end_round) {
-    const course &way = args.courses[self.course];
-    const uint32_t end = count_tiles(way, self.channel, end_round);
+/* Runs the channel's tiles from `first` to `end`, each lane to the end of its tile at most.
+ * Returns false if the run must be given up. */
+static DEVICE bool run_lanes(const collective_args &args, Block &self, uint32_t first,
+                             uint32_t end) {
     EACH_OF(lane, ALLFOLD_PLAN_LANES)
-    self.lanes[lane] = {
-        self.plan->lane_length[lane] ? count_tiles(way, self.channel, first_round) : end, 0, 0};
+    self.lanes[lane] = {self.plan->lane_length[lane] ? first : end, 0, 0};
     __syncthreads();
     for (Patience patience = {};;) {
         bool is_done = true;

@@ -68,6 +68,11 @@ static DEVICE uint32_t add_on_gpu(uint32_t *word, uint32_t value) {
     return before;
 }
 
+/* Adds one, and orders nothing. */
+static DEVICE uint32_t count_on_gpu(uint32_t *word) {
+    return atomicAdd(word, 1U);
+}
+
 /* 16 aligned bytes of data that is used once, in any memory. */
 static DEVICE uint4 load_packet(const void *from) {
     uint4 packet;
