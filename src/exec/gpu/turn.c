@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "exec/gpu/state.h"
+#include "transport/cuda/borrower.h"
 
 /* ---- Keepsakes ---- */
 
@@ -190,6 +191,8 @@ allfold_status turn_begin(gpu *self, const gpu_stream *stream, const task *call,
     if (status != ALLFOLD_OK)
         return watch_fail(self->comm.watch, status);
     begun->capture_mode = visit.capture_mode;
+    if (!begun->is_captured)
+        borrowers_heed();
     status = follow(self, stream, call, begun);
     if (status == ALLFOLD_OK)
         return status;
