@@ -81,6 +81,8 @@ static void play(const scene *now, int rank, char *plain, char *shared, size_t c
     cuda.ipc_open = note_ipc;
     pattern_round(comm, plain, plain, 5, 1);
     check_paths(comm, now, rank);
+    /* A rank that went ahead would lend its buffer, perhaps by the other way. */
+    CHECK_OK(allfold_barrier(comm, NULL));
     pattern_round(comm, plain, shared, count, 2);
     pattern_round(comm, shared, shared, count, 3);
     allfold_comm_destroy(comm);
