@@ -55,10 +55,9 @@ static cuda_result refuse_to_open(cuda_address *at, cuda_ipc_handle handle, unsi
 }
 
 static uint64_t obey(const mailbox *box, order given) {
-    static uint64_t directory[BOOK_LOANS];
+    /* With unified addressing, the host reads pinned memory by the device's address. */
+    const _Atomic uint64_t *directory = (void *)lending_directory(mine, borrowers);
     uint64_t answer = 0;
-    if (given == PEEK || given == COUNT_MAPPED)
-        device_copy(directory, (void *)lending_directory(mine, borrowers), sizeof directory);
     if (given == PEEK) {
         cuda_address at = directory[ticket_loan(box->value)] + ticket_offset(box->value);
         CHECK(box != mailboxes || at == box->at_leader);
