@@ -49,13 +49,15 @@ static void tidy(activity *self) {
     lending_tidy(mine);
 }
 
-static cuda_result refuse_to_open(cuda_address *at, cuda_ipc_handle handle, unsigned flags) {
-    (void)at, (void)handle, (void)flags;
-    return 801;
+static cuda_result (*real_open)(cuda_address *, cuda_ipc_handle, unsigned);
+static atomic_bool is_refusing;
+
+static cuda_result open_or_refuse(cuda_address *at, cuda_ipc_handle handle, unsigned flags) {
+    return is_refusing ? 801 : real_open(at, handle, flags);
 }
 
 static uint64_t obey(const mailbox *box, order given) {
-    /* With unified addressing, the host reads pinned memory by the device's address. */
+    /* On Linux, GPUs since Pascal reach pinned memory by the host's own address. */
     const _Atomic uint64_t *directory = (void *)lending_directory(mine, borrowers);
     uint64_t answer = 0;
     if (given == PEEK) {
@@ -73,7 +75,7 @@ static uint64_t obey(const mailbox *box, order given) {
     if (given == TIDY)
         chores_run();
     if (given == REFUSE_IPC)
-        cuda.ipc_open = refuse_to_open;
+        is_refusing = true;
     return answer;
 }
 
@@ -81,6 +83,8 @@ static void borrow(int rank) {
     mailbox *box = &mailboxes[rank];
     activity calls = {.is_busy = is_busy, .tidy = tidy};
     locker *kept = NULL;
+    real_open = cuda.ipc_open;
+    cuda.ipc_open = open_or_refuse;
     CHECK_OK(lending_create(&context, rank, borrowers + 1, BOTH_WAYS, true, &box->desk, &mine));
     CHECK_OK(locker_create(&(locker_item){dup(heap_descriptor()), 0}, 1, &box->heap, &kept));
     quiet_track(&calls);
