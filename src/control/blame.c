@@ -6,7 +6,7 @@
 #include "control/watch_state.h"
 
 /* The gravest first. Ranks of a later kind may only be waiting for those of an earlier one. */
-typedef enum fault { SILENT, ABSENT, UNSTARTED, BEHIND, BLAMELESS } fault;
+typedef enum fault { SILENT, ABSENT, UNSTARTED, BEHIND, IDLE, BLAMELESS } fault;
 
 static fault fault_of(const watch *self, int rank) {
     const report *told = &self->census.reports[rank];
@@ -18,6 +18,9 @@ static fault fault_of(const watch *self, int rank) {
         return UNSTARTED;
     if (pending && serial_before(told->pending.sequence, self->census.sequence))
         return BEHIND;
+    /* A captured call counts as made, though its graph may never be launched. */
+    if (!pending && (told->flags & REPORT_HAS_CALL) && told->call.memory != ALLFOLD_HOST)
+        return IDLE;
     return told->flags & REPORT_MADE ? BLAMELESS : ABSENT;
 }
 
@@ -43,6 +46,8 @@ static void add_details(text *out, const report *told, fault kind) {
     } else if (kind == BEHIND) {
         text_add(out, " is still in ");
         mismatch_add_call(out, &told->pending);
+    } else if (kind == IDLE) {
+        text_add(out, " has not launched a graph that holds it, or has done its part");
     } else if (told->flags & REPORT_HAS_LAST) {
         text_add(out, " last called ");
         mismatch_add_call(out, &told->last);
@@ -60,7 +65,8 @@ bool blame_from_census(const watch *self, text *out) {
     static const char *const charges[] = {[SILENT] = "did not answer",
                                           [ABSENT] = "never made the call",
                                           [UNSTARTED] = "did not start the call",
-                                          [BEHIND] = "did not get that far"};
+                                          [BEHIND] = "did not get that far",
+                                          [IDLE] = "had no call running"};
     fault kind = BLAMELESS;
     int first = 0, count = 0;
     for (int rank = 0; rank < self->job->size; rank++) {
