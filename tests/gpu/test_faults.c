@@ -31,19 +31,19 @@ static size_t large_count(void) {
     return device_scaled(10 * MIB, 64 * KIB);
 }
 
-typedef struct victim_of {
+typedef struct demands {
     bool dies, needs_processes;
-} victim_of;
+} demands;
 
-static void add_trial(trial one, rank_function body, victim_of needs) {
+static void add_trial(trial one, rank_function body, demands needs) {
     if (!needs.needs_processes || !placement_has_threads(one.where))
-        placements_add((placed_job){one.where, RANKS, body, "log_level=error", one.variant,
+        placements_add((placed_job){one.where, RANKS, body, NULL, one.variant,
                                     needs.dies ? 1U << one.variant % IN_GRAPH : 0});
 }
 
 /* The emulator runs the first half. */
 static void add_trials(const trial *usual, size_t count, int kinds, rank_function body,
-                       victim_of needs) {
+                       demands needs) {
     bool is_thorough = rehearsal_effort(1) > 1;
     for (size_t i = 0; !is_thorough && i < device_scaled(count, divide_up(count, 2)); i++)
         add_trial(usual[i], body, needs);
@@ -173,7 +173,7 @@ TEST(a_dead_rank_is_lost_even_if_it_led) {
                                   {ON_STATIONS, AT_FULL_SPEED + FOLLOWER},
                                   {ON_HOST_CREWS, AWAITED + IN_GRAPH + LEADER},
                                   {ON_GPU_CREWS, AT_FULL_SPEED + LEADER}};
-    add_trials(usual, COUNT_OF(usual), 2, die, (victim_of){true, true});
+    add_trials(usual, COUNT_OF(usual), 2, die, (demands){true, true});
     placements_run();
 }
 
@@ -244,9 +244,9 @@ TEST(different_calls_are_a_mismatch) {
                                   {ON_THREADS, IN_COUNT + LEADER},
                                   {ON_THREADS_STAGED, IN_CALL + FOLLOWER},
                                   {ON_HOSTS, IN_CALL + IN_GRAPH + LEADER}};
-    add_trials(usual, COUNT_OF(usual), 5, disagree, (victim_of){0});
-    add_trial((trial){ON_CREW, FOLLOWER}, differ_in_memory, (victim_of){0});
-    add_trial((trial){ON_CREW, FOLLOWER}, differ_at_once, (victim_of){0});
+    add_trials(usual, COUNT_OF(usual), 5, disagree, (demands){0});
+    add_trial((trial){ON_CREW, FOLLOWER}, differ_in_memory, (demands){0});
+    add_trial((trial){ON_CREW, FOLLOWER}, differ_at_once, (demands){0});
     placements_run();
 }
 
@@ -319,9 +319,9 @@ TEST(abort_ends_the_calls_that_wait_and_undoes_none) {
                                   {ON_THREADS, IN_GRAPH + LEADER},
                                   {ON_HOSTS, LEADER},
                                   {ON_GPU_CREWS, IN_GRAPH + FOLLOWER}};
-    add_trials(usual, COUNT_OF(usual), 1, abort_from_a_thread, (victim_of){0});
-    add_trial((trial){ON_CREW, LEADER}, sync_both_kinds, (victim_of){0});
-    add_trial((trial){ON_CREW, FOLLOWER}, finish_then_abort, (victim_of){0});
+    add_trials(usual, COUNT_OF(usual), 1, abort_from_a_thread, (demands){0});
+    add_trial((trial){ON_CREW, LEADER}, sync_both_kinds, (demands){0});
+    add_trial((trial){ON_CREW, FOLLOWER}, finish_then_abort, (demands){0});
     placements_run();
 }
 
@@ -377,14 +377,36 @@ static void wait_behind_own_work(allfold_comm *comm, int rank, int size) {
     pattern_check(now.buffer, COUNT, size, 1, 0);
 }
 
-TEST(an_absent_or_stopped_rank_times_out_and_a_busy_stream_does_not) {
-    static const trial absent[] = {{ON_THREADS, IN_GRAPH + FOLLOWER},
+/* The others are nearly always waiting, in a call that has the same number every time. */
+static void replay_behind_a_slow_rank(allfold_comm *comm, int rank, int size) {
+    enum { PAUSE_MS = 20 };
+    (void)size;
+    drill now = prepare(comm, rank);
+    now.call.timeout_ms = TIMEOUT_MS;
+    begin_calls(&now);
+    CHECK_OK(queue_sum(&now, COUNT));
+    end_calls(&now);
+    placed_meet();
+    for (int i = 0; i < 2 * TIMEOUT_MS / PAUSE_MS; i++) {
+        if (rank == culprit())
+            clock_sleep(PAUSE_MS * MILLISECOND);
+        launch_calls(&now);
+    }
+    CHECK_OK(allfold_comm_sync(comm));
+    CHECK_OK(allfold_comm_status(comm));
+    replay_delete(now.graph);
+}
+
+TEST(an_absent_or_stopped_rank_times_out_and_a_slow_one_does_not) {
+    static const trial absent[] = {{ON_HOSTS, IN_GRAPH + LEADER},
                                    {ON_CREW, FOLLOWER},
+                                   {ON_THREADS, IN_GRAPH + FOLLOWER},
                                    {ON_GPUS, LEADER}},
                        stopped[] = {{ON_CREW, LEADER}, {ON_HOST_CREWS, IN_GRAPH + FOLLOWER}};
-    add_trials(absent, COUNT_OF(absent), 1, stay_away, (victim_of){0});
-    add_trials(stopped, COUNT_OF(stopped), 1, stop_running, (victim_of){.needs_processes = true});
-    add_trial((trial){ON_CREW, LEADER}, wait_behind_own_work, (victim_of){0});
+    add_trials(absent, COUNT_OF(absent), 1, stay_away, (demands){0});
+    add_trials(stopped, COUNT_OF(stopped), 1, stop_running, (demands){.needs_processes = true});
+    add_trial((trial){ON_CREW, LEADER}, wait_behind_own_work, (demands){0});
+    add_trial((trial){ON_THREADS, IN_GRAPH + FOLLOWER}, replay_behind_a_slow_rank, (demands){0});
     placements_run();
 }
 
@@ -412,16 +434,21 @@ static void crash_context(allfold_comm *comm, int rank, int size) {
     CHECK_STATUS(allfold_comm_sync(comm), ALLFOLD_ERR_CUDA);
 }
 
-/* No stream reaches its call, so no rank's time-out runs. A first barrier on a stream is a call of the host's, behind which later ones queue. */
+/* No stream reaches its call, so no rank's time-out runs. A first barrier on a stream is a call of
+ * the host's, behind which later ones queue. */
 static void crash_all_then_meet(allfold_comm *comm, int rank, int size) {
     (void)size;
     drill now = prepare(comm, rank);
     allfold_comm *copy = NULL;
-CHECK_OK(allfold_comm_dup(comm, &copy));
-queue_crash(&now); CHECK_OK(queue_sum(&now, COUNT)); CHECK_OK(allfold_barrier(copy, &now.call)); placed_meet(); stream_let_go();
-CHECK_STATUS(allfold_barrier(copy, NULL), ALLFOLD_ERR_CUDA);
-allfold_comm_destroy(copy);
-CHECK(cuda.stream_synchronize(now.call.stream) != CUDA_OK);
+    CHECK_OK(allfold_comm_dup(comm, &copy));
+    queue_crash(&now);
+    CHECK_OK(queue_sum(&now, COUNT));
+    CHECK_OK(allfold_barrier(copy, &now.call));
+    placed_meet();
+    stream_let_go();
+    CHECK_STATUS(allfold_barrier(copy, NULL), ALLFOLD_ERR_CUDA);
+    allfold_comm_destroy(copy);
+    CHECK(cuda.stream_synchronize(now.call.stream) != CUDA_OK);
     /* Its memory must not count as the host's now. */
     CHECK(pattern_sum(comm, now.buffer, now.buffer, COUNT, NULL) != ALLFOLD_OK);
     CHECK_STATUS(allfold_comm_sync(comm), ALLFOLD_ERR_CUDA);
