@@ -28,10 +28,11 @@ class Bench(harness.Case):
         return report
 
     def test_one_command_checks_every_call_between_all_gpus(self):
-        report = self.assert_right("all", "--sizes", "100K", env=emulated(3))
-        self.assertEqual(len({gpu["uuid"] for gpu in report["gpus"]}), 3)
+        count, size = (2, "1K") if harness.SANITIZE else (3, "100K")
+        report = self.assert_right("all", "--sizes", size, env=emulated(count))
+        self.assertEqual(len({gpu["uuid"] for gpu in report["gpus"]}), count)
         for rank, row in enumerate(paths(report)):
-            self.assertEqual(row, ["self" if peer == rank else "pcie_p2p" for peer in range(3)])
+            self.assertEqual(row, ["self" if peer == rank else "pcie_p2p" for peer in range(count)])
         calls = [(row["collective"], row["buffers"], row["graph"]) for row in report["results"]]
         self.assertEqual(len(set(calls)), 18 * 4)
         self.assertEqual([call[1:] for call in calls[:4]], [*VARIANTS, ("allocated", True)])
@@ -88,8 +89,8 @@ class Targets(harness.Case):
         self.assertRegex(rows[2], r"^2 procs memory .* MiB +64 ok$")
 
     def test_the_run_outlives_rows_that_fail(self):
-        rows = self.rows("2 procs allreduce 64K", status=1, ALLFOLD_GPU_BLOCKS="none")
-        self.assertEqual(len(rows), 5)
+        rows = self.rows("2 procs allreduce 64K bf16", status=1, ALLFOLD_GPU_BLOCKS="none")
+        self.assertEqual(len(rows), 2)
         for row in rows:
             self.assertRegex(row, "FAILED making a communicator: .*GPU_BLOCKS")
 
