@@ -1,6 +1,7 @@
 /* Plays scenes of the matrix on a device, many at a time. */
 #include "rehearsal.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -42,6 +43,9 @@ void rehearsal_vary(scene *self, uint64_t *state) {
 rehearsal *rehearsal_open(allfold_comm *comm, size_t bytes) {
     rehearsal *self = calloc(1, sizeof *self);
     CHECK(self);
+    /* Fresh pages cost more than the calls do, so scenes reuse those of earlier ones. */
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 256 << 20);
     self->comm = comm;
     self->rank = allfold_comm_rank(comm);
     self->size = allfold_comm_size(comm);
@@ -51,7 +55,7 @@ rehearsal *rehearsal_open(allfold_comm *comm, size_t bytes) {
         bool is_scarce = kind == POOLED || kind == MANAGED || kind == PINNED;
         arena->bytes = is_scarce ? ROOM / 2 : 2 * bytes + ROOM;
         arena->device = buffer_new(kind, arena->bytes);
-        CHECK(arena->image = calloc(1, arena->bytes));
+        CHECK(arena->image = malloc(arena->bytes));
     }
     placed_meet();
     return self;

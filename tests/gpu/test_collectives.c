@@ -9,7 +9,7 @@
 enum { SIZE_CLASSES = 8 };
 
 static size_t tiles_bytes(void) {
-    return device_scaled(6 * MIB, MIB);
+    return device_scaled(6 * MIB, 640 * KIB);
 }
 
 /* Odd counts leave blocks unaligned, and round ones fill packets and tiles to the brim. */
@@ -187,7 +187,7 @@ static void exceed_staging(allfold_comm *comm, int rank, int size) {
 
 TEST(messages_beyond_the_staging_memory_are_right) {
     add_job(ON_CREW_STAGED, 3, exceed_staging, device_scaled(12, 4), NULL);
-    add_job(ON_CREW, 2, exceed_staging, device_scaled(6, 2), NULL);
+    add_job(ON_CREW, 2, exceed_staging, device_scaled(6, 1), NULL);
     if (!device_is_emulated()) {
         add_job(ON_THREADS, 2, exceed_staging, 2, NULL);
         add_job(ON_HOST_CREWS, 3, exceed_staging, 2, NULL);

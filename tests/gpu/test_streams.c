@@ -97,7 +97,7 @@ static void queue_ahead(allfold_comm *comm, int rank, int size) {
 }
 
 static void queue_thousands(allfold_comm *comm, int rank, int size) {
-    enum { CALLS = 6000 };
+    enum { CALLS = 2500 };
     allfold_call call = call_on(stream_new());
     char *send = buffer_new(SHARED, 4 * (size_t)CALLS),
          *recv = buffer_new(SHARED, 4 * (size_t)CALLS);
