@@ -278,6 +278,36 @@ static void abort_from_a_thread(allfold_comm *comm, int rank, int size) {
         pthread_join(aborter, NULL);
 }
 
+/* The stream fills the buffer as soon as it is let go, which a peer's kernel must not undo. */
+static void abort_at_full_speed(allfold_comm *comm, int rank, int size) {
+    enum { FILLING = 0x11 };
+    (void)size;
+    const size_t bytes = device_scaled(256 * MIB, 4 * MIB), looked_at = 4 * MIB;
+    drill now = prepare(comm, rank);
+    const bool aborts = rank == culprit();
+    unsigned char *got = malloc(looked_at);
+    pthread_t aborter;
+    CHECK(got);
+    now.buffer = buffer_new(SHARED, bytes);
+    CHECK_OK(queue_sum(&now, bytes / 4));
+    stream_finish(now.call.stream);
+    placed_meet();
+    if (aborts)
+        CHECK(pthread_create(&aborter, NULL, abort_soon, comm) == 0);
+    do {
+        accept_outcome(&now, queue_sum(&now, bytes / 4));
+        CHECK_CUDA(cuda.stream_fill((uintptr_t)now.buffer, FILLING, bytes, now.call.stream));
+        stream_finish(now.call.stream);
+    } while (allfold_comm_status(comm) == ALLFOLD_OK);
+    placed_meet();
+    device_copy(got, now.buffer + bytes - looked_at, looked_at);
+    for (size_t i = 0; i < looked_at; i++)
+        CHECK_THAT(got[i] == FILLING, "byte %zu was written after the call", bytes - looked_at + i);
+    free(got);
+    if (aborts)
+        pthread_join(aborter, NULL);
+}
+
 static void sync_both_kinds(allfold_comm *comm, int rank, int size) {
     (void)size;
     drill now = prepare(comm, rank);
@@ -320,6 +350,8 @@ TEST(abort_ends_the_calls_that_wait_and_undoes_none) {
                                   {ON_HOSTS, LEADER},
                                   {ON_GPU_CREWS, IN_GRAPH + FOLLOWER}};
     add_trials(usual, COUNT_OF(usual), 1, abort_from_a_thread, (demands){0});
+    static const trial hurried[] = {{ON_CREW, FOLLOWER}, {ON_GPUS, FOLLOWER}, {ON_THREADS, LEADER}};
+    add_trials(hurried, COUNT_OF(hurried), 1, abort_at_full_speed, (demands){0});
     add_trial((trial){ON_CREW, LEADER}, sync_both_kinds, (demands){0});
     add_trial((trial){ON_CREW, FOLLOWER}, finish_then_abort, (demands){0});
     placements_run();
