@@ -103,6 +103,11 @@ TEST(a_capture_ends_on_a_forbidden_call_or_an_open_fork) {
     CHECK_RESULT(cuda.allocate(&buffer, 64), CAPTURE_UNSUPPORTED);
     CHECK_RESULT(abandon_capture(stream), CAPTURE_INVALIDATED);
 
+    uint64_t id = 0;
+    replay_begin(stream);
+    CHECK_RESULT(cuda.stream_id(stream, &id), CAPTURE_UNSUPPORTED);
+    CHECK_RESULT(abandon_capture(stream), CAPTURE_INVALIDATED);
+
     replay_begin(stream);
     CHECK_CUDA(cuda.event_record(event, stream, 0));
     CHECK_CUDA(cuda.stream_wait_event(fork, event, 0));

@@ -1,7 +1,7 @@
 /* The library's kernels, compiled for the processor, and the one that the tests load as PTX. */
 #include "ptx.h"
 
-#include "exec/gpu/device/kernels.cu" // NOLINT(bugprone-suspicious-include)
+#include "exec/gpu/device/kernels.cu"
 
 template <class T> static T parameter_of(void (*)(T));
 

@@ -125,6 +125,8 @@ API(cuStreamGetCtx, (Stream * handle, Context **context), (handle, context)) {
 API(cuStreamGetId, (Stream * handle, uint64_t *id), (handle, id)) {
     Ref<Stream> stream;
     TRY(stream_find(handle, &stream));
+    if (stream->capture)
+        return capture_spoil(*stream->capture, CAPTURE_UNSUPPORTED);
     *id = stream->id;
     return OK;
 }
