@@ -48,7 +48,8 @@ bool device_ranks_are_threads;
 
 /* Shared by all tests of the program, so that one child finds out for all. */
 static struct machine_facts {
-    bool is_known, is_emulated;
+    atomic_bool is_known;
+    bool is_emulated;
     int gpus;
     char lack[ERROR_BYTES];
 } * facts;
@@ -97,7 +98,8 @@ static void learn_facts(void) {
         }
         CHECK(waitpid(child, &status, 0) == child && status == 0);
     }
-    facts->is_known = true;
+    if (!facts->is_known)
+        facts->is_known = true;
     if (facts->gpus == 0)
         test_skip(facts->lack);
 }

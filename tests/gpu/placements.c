@@ -266,6 +266,16 @@ void placements_run(void) {
     job_count = 0;
 }
 
+void placements_run_or_sample(void) {
+    int kept = 0;
+    for (int i = 0; i < job_count; i++)
+        if (!TEST_SANITIZED || getenv("MATRIX_EFFORT") || i % 4 == 0 ||
+            jobs[i].body != jobs[kept - 1].body)
+            jobs[kept++] = jobs[i];
+    job_count = kept;
+    placements_run();
+}
+
 void placements_run_all(int size, rank_function body) {
     for (gpu_placement where = 0; where < PLACEMENT_COUNT; where++)
         placements_add((placed_job){where, size, .body = body});

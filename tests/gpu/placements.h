@@ -51,6 +51,9 @@ void placements_add(placed_job job);
 /* Runs the jobs that have been added. The test is skipped if this machine can run none. */
 void placements_run(void);
 
+/* The same, but a sanitizer is slow, and gets only the first job of each body and every fourth. */
+void placements_run_or_sample(void);
+
 /* Adds a job for every placement, and runs them. */
 void placements_run_all(int size, rank_function body);
 

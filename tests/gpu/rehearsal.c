@@ -20,7 +20,8 @@ uint64_t rehearsal_seed(uint64_t salt) {
 }
 
 int rehearsal_effort(int usual) {
-    return usual * (int)number_of("MATRIX_EFFORT", 1);
+    int least = TEST_SANITIZED ? MAX(usual / 4, MIN(usual, 16)) : usual;
+    return getenv("MATRIX_EFFORT") ? usual * (int)number_of("MATRIX_EFFORT", 1) : least;
 }
 
 void rehearsal_vary(scene *self, uint64_t *state) {

@@ -50,7 +50,7 @@ void rehearsal_forget(rehearsal *self);
 /* A state for test_random that depends on the placed job and `salt` alone. */
 uint64_t rehearsal_seed(uint64_t salt);
 
-/* `usual` times MATRIX_EFFORT. */
+/* `usual` times MATRIX_EFFORT; without that, less under a sanitizer. */
 int rehearsal_effort(int usual);
 
 /* Draws all of a scene but its collective, algorithm and count. Its result is exact in any order.

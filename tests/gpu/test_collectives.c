@@ -9,7 +9,7 @@
 enum { SIZE_CLASSES = 8 };
 
 static size_t tiles_bytes(void) {
-    return device_scaled(6 * MIB, 640 * KIB);
+    return device_scaled(6 * MIB, TEST_SANITIZED ? 200 * KIB : 640 * KIB);
 }
 
 /* Odd counts leave blocks unaligned, and round ones fill packets and tiles to the brim. */
@@ -79,21 +79,21 @@ TEST(every_collective_is_right_on_one_gpu) {
     add_collectives(ON_THREADS, 8, NULL);
     add_collectives(ON_CREW, 2, "gpu_blocks=1");
     add_collectives(ON_THREADS, 4, "gpu_blocks=3");
-    placements_run();
+    placements_run_or_sample();
 }
 
 TEST(every_collective_is_right_between_stations_and_hosts) {
     for (gpu_placement where = ON_STATIONS; where < ON_GPUS; where++)
         add_collectives(where, where == ON_HOST_CREWS ? 3 : 2, NULL);
     add_collectives(ON_HOSTS, 3, "gpu_blocks=3");
-    placements_run();
+    placements_run_or_sample();
 }
 
 TEST(every_collective_is_right_on_several_gpus) {
     int gpus = device_ask_for((int)device_scaled(8, 3));
     for (gpu_placement where = ON_GPUS; where < PLACEMENT_COUNT; where++)
         add_collectives(where, where == ON_GPU_CREWS ? 5 : gpus, NULL);
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* ---- Algorithms ---- */
@@ -157,7 +157,7 @@ TEST(every_algorithm_is_right) {
     add_job(ON_HOST_CREWS, 4, every_algorithm, few, NULL);
     add_job(ON_GPUS, MAX(device_ask_for(4), 2), every_algorithm, some, NULL);
     add_job(ON_GPU_CREWS, 4, every_algorithm, some, NULL);
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* ---- Large messages ---- */
@@ -186,7 +186,7 @@ static void exceed_staging(allfold_comm *comm, int rank, int size) {
 }
 
 TEST(messages_beyond_the_staging_memory_are_right) {
-    add_job(ON_CREW_STAGED, 3, exceed_staging, device_scaled(12, 4), NULL);
+    add_job(ON_CREW_STAGED, 3, exceed_staging, device_scaled(12, TEST_SANITIZED ? 1 : 4), NULL);
     add_job(ON_CREW, 2, exceed_staging, device_scaled(6, 1), NULL);
     if (!device_is_emulated()) {
         add_job(ON_THREADS, 2, exceed_staging, 2, NULL);
@@ -194,7 +194,7 @@ TEST(messages_beyond_the_staging_memory_are_right) {
         add_job(ON_GPUS, 2, exceed_staging, 6, NULL);
         add_job(ON_GPU_CREWS, 3, exceed_staging, 6, NULL);
     }
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* ---- Sequences ---- */
@@ -225,5 +225,5 @@ TEST(long_sequences_are_right_when_ranks_lag) {
     add_job(ON_HOST_CREWS, 3, run_a_sequence, 30, NULL);
     add_job(ON_GPUS, MAX(device_ask_for(3), 2), run_a_sequence, calls, NULL);
     add_job(ON_GPU_CREWS, 3, run_a_sequence, calls, NULL);
-    placements_run();
+    placements_run_or_sample();
 }

@@ -174,7 +174,7 @@ TEST(a_dead_rank_is_lost_even_if_it_led) {
                                   {ON_HOST_CREWS, AWAITED + IN_GRAPH + LEADER},
                                   {ON_GPU_CREWS, AT_FULL_SPEED + LEADER}};
     add_trials(usual, COUNT_OF(usual), 2, die, (demands){true, true});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* ---- Mismatches ---- */
@@ -247,7 +247,7 @@ TEST(different_calls_are_a_mismatch) {
     add_trials(usual, COUNT_OF(usual), 5, disagree, (demands){0});
     add_trial((trial){ON_CREW, FOLLOWER}, differ_in_memory, (demands){0});
     add_trial((trial){ON_CREW, FOLLOWER}, differ_at_once, (demands){0});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* ---- Aborts ---- */
@@ -354,7 +354,7 @@ TEST(abort_ends_the_calls_that_wait_and_undoes_none) {
     add_trials(hurried, COUNT_OF(hurried), 1, abort_at_full_speed, (demands){0});
     add_trial((trial){ON_CREW, LEADER}, sync_both_kinds, (demands){0});
     add_trial((trial){ON_CREW, FOLLOWER}, finish_then_abort, (demands){0});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* ---- Time-outs ---- */
@@ -439,7 +439,7 @@ TEST(an_absent_or_stopped_rank_times_out_and_a_slow_one_does_not) {
     add_trials(stopped, COUNT_OF(stopped), 1, stop_running, (demands){.needs_processes = true});
     add_trial((trial){ON_CREW, LEADER}, wait_behind_own_work, (demands){0});
     add_trial((trial){ON_THREADS, IN_GRAPH + FOLLOWER}, replay_behind_a_slow_rank, (demands){0});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* ---- Broken contexts ---- */
@@ -489,5 +489,5 @@ static void crash_all_then_meet(allfold_comm *comm, int rank, int size) {
 TEST(a_broken_context_fails_the_communicator) {
     placements_add((placed_job){ON_CREW, 2, crash_context, .variant = LEADER, .victims = 1});
     placements_add((placed_job){ON_CREW, 2, crash_all_then_meet, .victims = 3});
-    placements_run();
+    placements_run_or_sample();
 }

@@ -84,10 +84,11 @@ TEST(every_collective_is_replayed_with_new_data) {
         placements_add((placed_job){where, where == ON_STATIONS || where == ON_HOSTS ? 2 : 3,
                                     replay_every_collective, .variant = 3 * i % COLLECTIVE_COUNT});
     }
-    placements_add((placed_job){ON_CREW_STAGED, 2, replay_in_rounds, .variant = PLAIN});
+    if (!TEST_SANITIZED)
+        placements_add((placed_job){ON_CREW_STAGED, 2, replay_in_rounds, .variant = PLAIN});
     if (!device_is_emulated())
         placements_add((placed_job){ON_CREW, 2, replay_in_rounds, .variant = SHARED});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* ---- Order ---- */
@@ -243,7 +244,7 @@ TEST(replays_and_calls_stay_in_order_on_any_streams) {
     }
     placements_add((placed_job){ON_HOST_CREWS, RANKS, mix_graphs_and_calls, .variant = 12});
     placements_add((placed_job){ON_GPUS, RANKS, mix_graphs_and_calls, .variant = steps});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* ---- Lifetimes ---- */
@@ -276,7 +277,7 @@ static void outlive_each_other(allfold_comm *parent, int rank, int size) {
 
 /* Together they take more notes than a seat has. */
 static void capture_thousands(allfold_comm *comm, int rank, int size) {
-    enum { CAPTURES = 2000, CALLS = 9 };
+    enum { CAPTURES = TEST_SANITIZED ? 50 : 2000, CALLS = 9 };
     (void)size;
     const size_t counts[] = {COUNT / 2, COUNT / 2};
     char *buffer = buffer_new(SHARED, BYTES);
@@ -301,7 +302,7 @@ TEST(graphs_come_and_go_before_and_after_their_communicator) {
     placements_add((placed_job){ON_THREADS, 2, .body = outlive_each_other});
     placements_add((placed_job){ON_HOSTS, 2, .body = outlive_each_other});
     placements_add((placed_job){ON_CREW, 2, .body = capture_thousands});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* ---- Mistakes ---- */
@@ -351,5 +352,5 @@ TEST(wrong_captures_are_refused_and_wrong_orders_are_a_mismatch) {
     placements_add((placed_job){ON_CREW, 2, .body = launch_in_another_order});
     placements_add((placed_job){ON_THREADS, 2, .body = launch_in_another_order});
     placements_add((placed_job){ON_HOSTS, 2, .body = launch_in_another_order});
-    placements_run();
+    placements_run_or_sample();
 }

@@ -26,7 +26,7 @@ TEST(parts_and_their_parent_take_turns_on_the_same_buffers) {
     placements_add((placed_job){ON_THREADS, 4, .body = sum_on_parts});
     placements_add((placed_job){ON_HOST_CREWS, 3, .body = sum_on_parts});
     placements_add((placed_job){ON_GPU_CREWS, 4, .body = sum_on_parts});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* Each rank begins with the communicator that the other leads. The messages are large enough for
@@ -60,7 +60,7 @@ TEST(two_communicators_run_in_opposite_orders) {
     placements_add((placed_job){ON_THREADS, 2, cross_communicators, .variant = 2});
     placements_add((placed_job){ON_STATIONS, 2, cross_communicators, .variant = 2});
     placements_add((placed_job){ON_GPUS, 2, cross_communicators, .variant = 2});
-    placements_run();
+    placements_run_or_sample();
 }
 
 static void sum_in_a_group(allfold_comm *comm, int rank, int size) {
@@ -82,5 +82,5 @@ static void sum_in_a_group(allfold_comm *comm, int rank, int size) {
 TEST(the_end_of_a_group_waits_for_its_calls_on_the_device) {
     placements_add((placed_job){ON_CREW, 2, .body = sum_in_a_group});
     placements_add((placed_job){ON_THREADS, 3, .body = sum_in_a_group});
-    placements_run();
+    placements_run_or_sample();
 }

@@ -149,13 +149,13 @@ TEST(every_type_and_operation_has_the_hosts_bits) {
         placements_add(
             (placed_job){ON_GPUS, 2, compare_every_pair, REPRODUCIBLE, .variant = large});
     }
-    placements_run();
+    placements_run_or_sample();
 }
 
 TEST(any_alignment_has_the_hosts_bits) {
     placements_add((placed_job){ON_THREADS, 3, compare_alignments, .setting = REPRODUCIBLE});
     placements_add((placed_job){ON_CREW, 2, compare_alignments, .setting = REPRODUCIBLE});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* ---- Against the reference ---- */
@@ -191,7 +191,7 @@ TEST(reproducible_mode_gives_the_canonical_bits) {
     placements_add((placed_job){ON_CREW_STAGED, 3, keep_the_order, REPRODUCIBLE, .variant = calls});
     placements_add((placed_job){ON_HOST_CREWS, 3, keep_the_order, REPRODUCIBLE, .variant = 9});
     placements_add((placed_job){ON_GPU_CREWS, 5, keep_the_order, REPRODUCIBLE, .variant = calls});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* An input that is scaled twice or never shows, and so does a partial result of the wrong width. */
@@ -201,9 +201,10 @@ static void pass_partial_results(allfold_comm *comm, int rank, int size) {
     (void)rank;
     sample samples[MOST_SAMPLES];
     int count = list_samples(samples);
+    CHECK(count > 7 && count % 7 != 0);
     rehearsal *all = rehearsal_open(comm, MIB);
     for (int i = 0; i < rehearsal_effort(count); i++) {
-        const sample *one = &samples[i % count];
+        const sample *one = &samples[i * 7 % count];
         uint64_t state = rehearsal_seed(i);
         scene call = {ALLFOLD_ALLREDUCE, one->dtype, one->op, .scale = one->is_scaled ? -2 : 0,
                       .algorithm = algorithms[test_random(&state) % COUNT_OF(algorithms)]};
@@ -219,7 +220,7 @@ static void pass_partial_results(allfold_comm *comm, int rank, int size) {
 
 TEST(partial_results_of_every_type_are_rounded_and_scaled_once) {
     placements_add((placed_job){ON_THREADS, 3, .body = pass_partial_results});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* ---- Counts past 32 bits ---- */
@@ -255,5 +256,5 @@ TEST(counts_past_32_bits_are_right) {
     placements_add((placed_job){ON_THREADS, 2, sum_huge, .variant = PLAIN});
     placements_add((placed_job){ON_CREW, 2, sum_huge, .variant = SHARED});
     placements_add((placed_job){ON_CREW, 2, sum_huge, .variant = PLAIN});
-    placements_run();
+    placements_run_or_sample();
 }

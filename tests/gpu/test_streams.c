@@ -62,7 +62,7 @@ TEST(calls_and_barriers_keep_stream_order) {
     placements_add((placed_job){ON_CREW, 3, .body = hold_a_barrier});
     placements_add((placed_job){ON_THREADS, 3, .body = hold_a_barrier});
     placements_add((placed_job){ON_HOSTS, 2, .body = hold_a_barrier});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* One rank queues nothing until the other has queued all, behind a stream that is held. */
@@ -97,7 +97,7 @@ static void queue_ahead(allfold_comm *comm, int rank, int size) {
 }
 
 static void queue_thousands(allfold_comm *comm, int rank, int size) {
-    enum { CALLS = 2500 };
+    enum { CALLS = TEST_SANITIZED ? 300 : 2500 };
     allfold_call call = call_on(stream_new());
     char *send = buffer_new(SHARED, 4 * (size_t)CALLS),
          *recv = buffer_new(SHARED, 4 * (size_t)CALLS);
@@ -119,7 +119,7 @@ TEST(queueing_waits_for_neither_stream_nor_peer) {
     placements_add((placed_job){ON_GPUS, 2, .body = queue_ahead});
     placements_add((placed_job){ON_CREW, 2, .body = queue_thousands});
     placements_add((placed_job){ON_THREADS, 2, .body = queue_thousands});
-    placements_run();
+    placements_run_or_sample();
 }
 
 static void mix_calls(allfold_comm *comm, int rank, int size) {
@@ -150,7 +150,7 @@ TEST(host_calls_requests_and_barriers_interleave) {
     placements_add((placed_job){ON_CREW, 2, .body = mix_calls});
     placements_add((placed_job){ON_THREADS, 2, .body = mix_calls});
     placements_add((placed_job){ON_HOSTS, 2, .body = mix_calls});
-    placements_run();
+    placements_run_or_sample();
 }
 
 /* The stream orders each rank's own kernels around its call, as any other would. */
@@ -190,7 +190,7 @@ static void share_another_stream(allfold_comm *comm, int rank, int size) {
 TEST(threads_may_share_the_default_stream_and_no_other) {
     placements_add((placed_job){ON_THREADS, 3, .body = share_the_default_stream});
     placements_add((placed_job){ON_THREADS, 2, .body = share_another_stream});
-    placements_run();
+    placements_run_or_sample();
 }
 
 static void work_without_context(allfold_comm *comm, int rank, int size) {
@@ -247,7 +247,7 @@ TEST(wrong_calls_a_missing_context_and_a_forked_worker_do_no_harm) {
     placements_add((placed_job){ON_GPUS, 2, .body = work_without_context});
     placements_add((placed_job){ON_CREW, 2, .body = fork_a_worker});
     placements_add((placed_job){ON_HOSTS, 2, .body = fork_a_worker});
-    placements_run();
+    placements_run_or_sample();
 }
 
 static void start_cuda_late(allfold_comm *comm, int rank, int size) {
