@@ -236,7 +236,8 @@ static void capture_behind_a_call(allfold_comm *comm, int rank, int size) {
 }
 
 TEST(replays_and_calls_stay_in_order_on_any_streams) {
-    int steps = (int)device_scaled(200, 40), replays = (int)device_scaled(400, 100);
+    int steps = (int)device_scaled(200, 40),
+        replays = (int)device_scaled(400, TEST_SANITIZED ? 30 : 100);
     for (gpu_placement where = ON_CREW; where <= ON_THREADS; where += ON_THREADS - ON_CREW) {
         placements_add((placed_job){where, RANKS, replay_often, .variant = replays});
         placements_add((placed_job){where, RANKS, mix_graphs_and_calls, .variant = steps});

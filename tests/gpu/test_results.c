@@ -201,10 +201,10 @@ static void pass_partial_results(allfold_comm *comm, int rank, int size) {
     (void)rank;
     sample samples[MOST_SAMPLES];
     int count = list_samples(samples);
-    CHECK(count > 7 && count % 7 != 0);
+    CHECK(count > 11 && count % 11 != 0);
     rehearsal *all = rehearsal_open(comm, MIB);
     for (int i = 0; i < rehearsal_effort(count); i++) {
-        const sample *one = &samples[i * 7 % count];
+        const sample *one = &samples[i * 11 % count];
         uint64_t state = rehearsal_seed(i);
         scene call = {ALLFOLD_ALLREDUCE, one->dtype, one->op, .scale = one->is_scaled ? -2 : 0,
                       .algorithm = algorithms[test_random(&state) % COUNT_OF(algorithms)]};
