@@ -191,11 +191,11 @@ static allfold_status find_room(const gpu_card *cards, int size, int *room) {
  * leave room for another communicator's, since each waits for its peers to start. */
 static int usual_channels(const atlas *self, int size, int room) {
     if (self->fabric->networked)
-        return FAR_CHANNELS;
+        return MIN(FAR_CHANNELS, room / 2);
     for (int a = 0; a < size; a++)
         for (int b = 0; b < a; b++)
             if (atlas_path(self, a, b) != PATH_SAME_GPU)
-                return NEAR_CHANNELS;
+                return MIN(NEAR_CHANNELS, room / 2);
     return self->paths[0].crew_size == size ? room : room / 2;
 }
 

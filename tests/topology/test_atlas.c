@@ -108,7 +108,7 @@ TEST(the_ranks_of_a_gpu_fit_it_at_once) {
     scene_set(&stage, "ranks=4", 2, PATH_NVLINK);
     CHECK(scene_draw(&stage)->channels == 32);
     stage.cards[2].most_blocks = 40;
-    CHECK(scene_draw(&stage)->channels == 20);
+    CHECK(scene_draw(&stage)->channels == 10);
     scene_set(&stage, "hosts=2 ranks=4", 1, PATH_NVLINK);
     CHECK(scene_draw(&stage)->channels == 8);
 }
