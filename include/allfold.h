@@ -94,7 +94,7 @@ size_t allfold_dtype_size(allfold_dtype dtype);
 
 /* Sets out[i] = left[i] (op) right[i] for `count` elements, a multiple of the operation's group.
  * `left` comes from lower ranks. `out` may be the same memory as either. It runs on any thread, and
- * must not call allfold. */
+ * must call neither allfold nor CUDA. */
 typedef void (*allfold_op_function)(const void *left, const void *right, void *out, size_t count,
                                     allfold_dtype dtype, void *context);
 
@@ -111,7 +111,8 @@ typedef struct allfold_op_definition {
 #define ALLFOLD_OP_DEFINITION_INIT                                                                 \
     { sizeof(allfold_op_definition), NULL, NULL, NULL, 0, 1 }
 
-/* Makes an operation on host memory for every communicator of the process. The call is local. */
+/* Makes an operation for every communicator of the process. The call is local. The function is
+ * given host memory, also in a call on CUDA memory. */
 allfold_status allfold_op_create(const allfold_op_definition *definition, allfold_op *op);
 
 /* Calls that use the operation must have ended. */
@@ -200,7 +201,8 @@ allfold_status allfold_comm_create(const allfold_config *config, allfold_comm **
 /* Makes a whole job in this process: `comms[i]` is rank i of `count`, on the GPU `devices[i]`. A
  * device may be listed more than once, and with `devices` NULL rank i is on GPU i. Of `config`,
  * which may be NULL, only the settings and the memory kind count. One thread may drive all ranks:
- * with a stream for each, or with its calls in a group. */
+ * with a stream for each, or with its calls in a group. The first message between two ranks waits
+ * for the other end, so one thread must make it in a group. */
 allfold_status allfold_comm_create_local(const allfold_config *config, const int *devices,
                                          int count, allfold_comm **comms);
 
@@ -356,7 +358,8 @@ allfold_status allfold_alltoallv(allfold_comm *comm, const void *send, const siz
 
 /* A send meets the oldest receive of `peer` that names this rank and the same `tag`, which is 0 or
  * more. They must agree in count and type. A blocking send returns once its buffer may be reused,
- * which for a large message is after the receive has started. */
+ * which for a large message is after the receive has started. On CUDA memory, messages between two
+ * ranks match in the order of their calls, and the tag is checked. */
 allfold_status allfold_send(allfold_comm *comm, const void *buffer, size_t count,
                             allfold_dtype dtype, int peer, int tag, const allfold_call *call);
 allfold_status allfold_recv(allfold_comm *comm, void *buffer, size_t count, allfold_dtype dtype,
@@ -367,7 +370,8 @@ allfold_status allfold_recv(allfold_comm *comm, void *buffer, size_t count, allf
 /* Between the two, the calling thread's calls on any communicators return at once. The end advances
  * them together, and waits for those without a request of their own; if `call` asks for a request,
  * that stands for them all. Groups nest, and only the outermost end counts. Until then, the thread
- * counts as issuing calls on every communicator that the group has used. */
+ * counts as issuing calls on every communicator that the group has used. Calls on CUDA memory reach
+ * their streams at the outermost end. */
 allfold_status allfold_group_start(void);
 allfold_status allfold_group_end(const allfold_call *call);
 

@@ -125,7 +125,7 @@ typedef struct course {
     uint32_t channels;
     uint32_t slot_bytes;
     uint8_t is_whole;      /* it has one round, whatever the descriptors say */
-    uint8_t is_shared_out; /* its tiles need no channel, and go to whichever block is free */
+    uint8_t is_shared_out; /* it is one move, whose later pieces go to whichever block is free */
 } course;
 
 /* The notices decide among them. */
@@ -155,7 +155,7 @@ typedef struct station_state {
     uint32_t stopped;  /* a run was given up, and no more will start */
     uint32_t left;     /* blocks that are done with the round: see leave.cuh */
     uint32_t quarrels;
-    uint32_t claimed[NEAR_MOST_RANKS]; /* tiles that have been shared out, for each of the crew */
+    uint32_t claimed[NEAR_MOST_RANKS]; /* pieces that have been shared out, for each rank */
 } station_state;
 
 #endif

@@ -38,8 +38,9 @@ typedef struct far_link {
 typedef struct score {
     plan_request request;
     bool is_mapped;
-    bool is_scheduled; /* its programs have their moves */
-    bool is_unlinked;  /* they have no link and no scratch */
+    bool is_scheduled;   /* its programs have their moves */
+    bool is_unlinked;    /* they have no link and no scratch */
+    uint32_t most_moves; /* in any of them, if it is scheduled */
     demand needs;
     int parts;          /* of the message or of a block */
     size_t cell_stride; /* the most channels for which there are cells */

@@ -241,6 +241,7 @@ static allfold_status bind_crew(collectives *owner, binder *self, char *room, si
         self->index = place->crew[i];
         self->head = (program *)(room + (size_t)i * stride);
         TRY(bind_plan(self, list, &bytes));
+        made->most_moves = MAX(made->most_moves, self->head->move_count);
     }
     TRY(shelf_add(&owner->shelf, (size_t)place->crew_count * bytes, &made->programs, &contents));
     for (size_t i = 0; i < (size_t)place->crew_count; i++)

@@ -16,9 +16,9 @@ enum { FEWEST_CHANNELS = 4 };
 /* It bounds how long a move takes, and so how long a block may miss that its run is closed. */
 #define MOST_PIECE_BYTES (4 * MIB)
 
-/* A tile that is shared out: small enough to even out the end of a call, and large enough to hide
- * what claiming it costs. It counts all chunks of a rank's step. */
-#define SHARED_OUT_BYTES (256 * KIB)
+/* A piece that is shared out: small enough to even out the end of a call, and large enough to hide
+ * what claiming it costs. */
+#define SHARED_OUT_BYTES (32 * KIB)
 
 /* Up to this, for the message or a block, latency counts for more than rate. A crew's call has one
  * block, whose threads take two packets at most. */
@@ -196,13 +196,13 @@ static allfold_status cut_courses(const cutter *self, const score *mapped) {
     TRY(cut(self, mapped, &needs, most, is_whole ? self->count : round_count,
             &made->courses[COURSE_MAPPED]));
     course *whole = &made->courses[COURSE_MAPPED];
-    const size_t share = round_up(
-        SHARED_OUT_BYTES / made->element_bytes / (size_t)self->site->near_count, self->grain);
+    const size_t share = SHARED_OUT_BYTES / made->element_bytes;
     whole->is_whole = is_whole;
-    whole->is_shared_out = is_whole && mapped->is_unlinked && whole->piece > 2 * share;
+    whole->is_shared_out =
+        is_whole && mapped->is_unlinked && mapped->most_moves == 1 && whole->piece > 4 * share;
     if (whole->is_shared_out) {
         whole->piece = share;
-        whole->tiles = (uint32_t)divide_up(whole->part, share);
+        whole->tiles = whole->channels;
     }
     return ALLFOLD_OK;
 }

@@ -28,10 +28,11 @@ struct Block {
     int near; /* the place of the rank that it works for */
     uint32_t channel;
     int course;
-    uint32_t rounds;  /* of the crew; 0 unless one of it stages */
-    uint32_t blocker; /* a rank that it waits for */
-    uint32_t claim;
-    uint32_t has_reported;            /* a hold-up; for the last block, any block has */
+    uint32_t rounds;       /* of the crew; 0 unless one of it stages */
+    uint32_t blocker;      /* a rank that it waits for */
+    uint32_t claim;        /* the piece that it works on, of a course that is shared out */
+    uint64_t rest;         /* elements from there to the end of the part */
+    uint32_t has_reported; /* a hold-up; for the last block, any block has */
     bool lacks_roster, lacks_program; /* their copies on the device */
     Cursor lanes[ALLFOLD_PLAN_LANES];
     block_range table_room[2 * NEAR_MOST_RANKS];

@@ -14,32 +14,14 @@ static DEVICE uint32_t count_tiles(const course &way, uint32_t channel, uint32_t
     return (round * way.tiles + way.channels - 1 - channel) / way.channels;
 }
 
-/* Multiprocessors do not all get the same share of the memory's rate. With equal shares of the work
- * the quick ones would idle for 4% of a call. Returns false once no tile is left. */
-static DEVICE bool claim_tile(const collective_args &args, Block &self, uint32_t *tile) {
-    const course &way = args.courses[self.course];
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        self.claim = way.channels + count_on_gpu(&station_of(args)->claimed[self.near]);
-        self.channel = self.claim % way.channels;
-    }
-    __syncthreads();
-    *tile = self.claim / way.channels;
-    return self.claim < way.tiles;
-}
-
 /* Followers that stage have the kernel do one round at a time. Otherwise it does them all. */
 static DEVICE bool work(const collective_args &args, Block &self, uint32_t round) {
     const course &way = args.courses[self.course];
     const uint32_t rounds = way.is_whole ? 1 : self.parts[self.near].rounds;
     if (self.channel >= way.channels || round >= (self.rounds ? rounds : 1))
         return true;
-    uint32_t first = count_tiles(way, self.channel, round);
-    const uint32_t end = count_tiles(way, self.channel, self.rounds ? round + 1 : rounds);
-    while (run_lanes(args, self, first, way.is_shared_out ? first + 1 : end))
-        if (!way.is_shared_out || !claim_tile(args, self, &first))
-            return true;
-    return false;
+    return run_lanes(args, self, count_tiles(way, self.channel, round),
+                     count_tiles(way, self.channel, self.rounds ? round + 1 : rounds));
 }
 
 static DEVICE bool await_proxies(const collective_args &args, const Block &self) {

@@ -25,15 +25,17 @@ struct Move {
     Arithmetic how;
     uint32_t count; /* elements, or bytes to copy */
     int sources, first_destination, end;
-    bool is_final;
+    bool copies, is_final;
     bool is_partial[STEP_MOST_PORTS];
     uint64_t addresses[STEP_MOST_PORTS];
 };
 
 /* Sources whose loads are in flight together. They form a whole subtree of the canonical tree. */
 constexpr int GROUP = 4;
-/* Subtrees wait on the stack. Past 1 KiB of that, the driver would wait for the device at a launch. */
-constexpr int GROUP_LEVELS = 8; static_assert(GROUP << GROUP_LEVELS >= STEP_MOST_PORTS, "a level for each subtree");
+/* Subtrees wait on the stack. Past 1 KiB of that, the driver would wait for the device at a launch.
+ */
+constexpr int GROUP_LEVELS = 8;
+static_assert(GROUP << GROUP_LEVELS >= STEP_MOST_PORTS, "a level for each subtree");
 
 /* ---- Packets at any alignment ---- */
 

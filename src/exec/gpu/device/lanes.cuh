@@ -18,7 +18,7 @@ struct Piece {
     Cursor at;
     uint32_t chunk, block, round;
     uint32_t count;
-    uint64_t first;       /* within the round */
+    uint64_t first, end;  /* within the round; `end` is the part's */
     uint64_t block_count; /* of the whole block */
 };
 
@@ -44,9 +44,9 @@ static DEVICE Piece find_piece(const collective_args &args, const Block &self,
                                               args.size, now.block)]
                               .count;
     const uint64_t rest = now.block_count - least(now.block_count, now.round * way.round_count);
-    const uint64_t end = least(least(rest, way.round_count), (part + 1) * way.part);
-    now.first = least(part * way.part + (tile - now.round * way.tiles) * way.piece, end);
-    now.count = uint32_t(least(way.piece, end - now.first));
+    now.end = least(least(rest, way.round_count), (part + 1) * way.part);
+    now.first = least(part * way.part + (tile - now.round * way.tiles) * way.piece, now.end);
+    now.count = uint32_t(least(way.piece, now.end - now.first));
     return now;
 }
 
@@ -86,23 +86,50 @@ static DEVICE uint64_t place_locally(const collective_args &args, const Block &s
                : place_in_buffer(args, self, port, now);
 }
 
-static DEVICE void describe_move(const collective_args &args, const program_step &step,
+static DEVICE void describe_move(const collective_args &args, Block &self, const program_step &step,
                                  const Piece &now) {
     Move &move = block_memory<Move>();
     move.count = step.copies ? bytes_of(args, step.result, now) : now.count;
+    move.copies = step.copies;
     move.sources = step.sources;
     move.first_destination = step.reads;
     move.end = step.reads + step.destinations;
     move.is_final = step.result == ALLFOLD_FORM_FINAL;
+    self.claim = self.channel;
+    self.rest = now.end - now.first;
 }
 
-static DEVICE void compute(const collective_args &args, const program_step &step,
-                           const Piece &now) {
-    if (now.count > 0 && step.destinations > 0) {
-        if (step.copies)
+/* Multiprocessors do not all get the same share of the memory's rate, and with equal shares of the
+ * work the quick ones would idle for 4% of a call. So a course of one move may be shared out: past
+ * the channels' own tiles, a block slides its move on to the next piece that nobody has claimed. */
+static DEVICE void slide(const collective_args &args, Block &self, uint32_t claim) {
+    Move &move = block_memory<Move>();
+    const course &way = args.courses[self.course];
+    const uint64_t step = least(uint64_t(claim - self.claim) * way.piece, self.rest);
+    self.claim = claim;
+    self.rest -= step;
+    move.count = uint32_t(least(way.piece, self.rest)) * (move.copies ? args.element_bytes : 1);
+    for (int i = 0; i < move.end; i++)
+        move.addresses[i] += step * args.element_bytes;
+}
+
+static DEVICE void compute(const collective_args &args, Block &self) {
+    const Move &move = block_memory<Move>();
+    const bool is_shared_out = args.courses[self.course].is_shared_out;
+    while (move.count > 0 && move.end > move.first_destination) {
+        uint32_t claim = 0;
+        if (is_shared_out && threadIdx.x == 0)
+            claim = count_on_gpu(&station_of(args)->claimed[self.near]);
+        if (move.copies)
             copy_move();
         else
             combine_move_of(args.own.call.dtype);
+        if (!is_shared_out)
+            break;
+        __syncthreads();
+        if (threadIdx.x == 0)
+            slide(args, self, args.courses[self.course].channels + claim);
+        __syncthreads();
     }
     __syncthreads();
 }
@@ -163,14 +190,14 @@ static DEVICE Outcome move_in_slots(const collective_args &args, Block &self,
         }
     }
     if (threadIdx.x == 0)
-        describe_move(args, step, now);
+        describe_move(args, self, step, now);
     if (!__syncthreads_and(is_ready))
         return BLOCKED;
     if (args.counts_are_private && now.at.tile == 0 && self.channel == 0 &&
         __syncthreads_or(threadIdx.x == 0 && ports->kind >= PORT_LINK &&
                          !check_fit(args, *ports, now.block_count)))
         return FAILED;
-    compute(args, step, now);
+    compute(args, self);
     EACH_OF(i, step.ports)
     if (ports[i].post)
         pass_on(args, self, ports[i], i >= step.reads, now);
