@@ -41,6 +41,10 @@ void rehearsal_vary(scene *self, uint64_t *state) {
     scene_vary(self, placed()->size, state);
 }
 
+static bool is_scarce(buffer_kind kind) {
+    return kind == POOLED || kind == MANAGED || kind == PINNED;
+}
+
 rehearsal *rehearsal_open(allfold_comm *comm, size_t bytes) {
     rehearsal *self = calloc(1, sizeof *self);
     CHECK(self);
@@ -53,8 +57,7 @@ rehearsal *rehearsal_open(allfold_comm *comm, size_t bytes) {
     self->call = call_on(stream_new());
     for (buffer_kind kind = 0; kind < BUFFER_KINDS; kind++) {
         struct arena *arena = &self->arenas[kind];
-        bool is_scarce = kind == POOLED || kind == MANAGED || kind == PINNED;
-        arena->bytes = is_scarce ? ROOM / 2 : 2 * bytes + ROOM;
+        arena->bytes = is_scarce(kind) ? ROOM / 2 : 2 * bytes + ROOM;
         arena->device = buffer_new(kind, arena->bytes);
         CHECK(arena->image = malloc(arena->bytes));
     }
@@ -73,12 +76,17 @@ static size_t room_for(const stage_side *side) {
     return round_up(side->bytes + MOST_SKEW, ALIGNMENT);
 }
 
+static bool has_room(const rehearsal *self, buffer_kind kind, const stage *it) {
+    size_t both = room_for(&it->sides[SEND]) + room_for(&it->sides[RECV]);
+    return self->arenas[kind].used + both <= self->arenas[kind].bytes;
+}
+
 static buffer_kind draw_kind(const rehearsal *self, const stage *it, int which, uint64_t bits) {
     static const buffer_kind mapped[] = {SHARED, SHARED, REGISTERED, SEGMENTED_REGISTERED},
                              others[] = {PLAIN, PLAIN, PLAIN, SEGMENTED, POOLED, MANAGED, PINNED};
     buffer_kind kind = it->scene.shared[which] >> self->rank & 1 ? mapped[bits % COUNT_OF(mapped)]
                                                                  : others[bits % COUNT_OF(others)];
-    return 2 * room_for(&it->sides[which]) > self->arenas[kind].bytes ? PLAIN : kind;
+    return is_scarce(kind) && !has_room(self, kind, it) ? PLAIN : kind;
 }
 
 /* A stage's askew buffer starts one byte early. Half of them become aligned to their elements. */
@@ -103,10 +111,10 @@ void rehearsal_add(rehearsal *self, scene wanted) {
     buffer_kind kinds[2];
     wanted.requested = 0;
     stage_set(&cue.stage, self->comm, &wanted);
-    size_t both = room_for(&cue.stage.sides[SEND]) + room_for(&cue.stage.sides[RECV]);
+
     for (int which = SEND; which <= RECV; which++) {
         kinds[which] = draw_kind(self, &cue.stage, which, test_random(&state));
-        fits = fits && self->arenas[kinds[which]].used + both <= self->arenas[kinds[which]].bytes;
+        fits = fits && has_room(self, kinds[which], &cue.stage);
     }
     if (!fits)
         rehearsal_play(self);

@@ -136,7 +136,7 @@ static void mix_calls(allfold_comm *comm, int rank, int size) {
         CHECK_OK(allfold_allreduce(comm, &value, &value, 1, ALLFOLD_I32, ALLFOLD_SUM, NULL));
         CHECK_OK(allfold_barrier(comm, &streamed));
         CHECK_OK(pattern_sum(comm, second, second, COUNT, &pending));
-        while (i % 2 && !done)
+        for (; i % 2 && !done; clock_sleep(50 * MICROSECOND))
             CHECK_OK(allfold_request_test(request, &done));
         if (!done)
             CHECK_OK(allfold_request_wait(request));
