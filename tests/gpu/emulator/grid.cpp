@@ -8,6 +8,15 @@
 #include "memory.h"
 #include "tasks.h"
 
+#ifdef __SANITIZE_THREAD__
+using Annotation = void(const char *file, int line);
+extern "C" Annotation AnnotateIgnoreSyncBegin, AnnotateIgnoreSyncEnd, AnnotateIgnoreReadsBegin,
+    AnnotateIgnoreReadsEnd;
+#define ANNOTATE(function) function(__FILE__, __LINE__)
+#else
+#define ANNOTATE(function)
+#endif
+
 namespace {
 
 struct Share {
@@ -96,6 +105,18 @@ bool is_private(Address address) {
     return address >= Address(__builtin_frame_address(0)) && address < Address(device_thread);
 }
 
+/* TSan must not see this use of the lock, which would order blocks that the kernel does not. */
+Reach look_up_unseen(const Context *context, Address address) {
+    ANNOTATE(AnnotateIgnoreSyncBegin);
+    ANNOTATE(AnnotateIgnoreReadsBegin);
+    pthread_mutex_lock(&driver_lock);
+    const Reach reach = reach_of(context, address);
+    pthread_mutex_unlock(&driver_lock);
+    ANNOTATE(AnnotateIgnoreReadsEnd);
+    ANNOTATE(AnnotateIgnoreSyncEnd);
+    return reach;
+}
+
 Reach find_reach(Address address) {
     DeviceThread &self = *device_thread;
     const uint64_t epoch = reach_epoch.load(std::memory_order_relaxed);
@@ -107,8 +128,7 @@ Reach find_reach(Address address) {
             return reach;
     if (is_private(address))
         return {address, address + 16, true, false};
-    Locked locked;
-    return self.reaches.emplace_back(reach_of(self.block.grid.context, address));
+    return self.reaches.emplace_back(look_up_unseen(self.block.grid.context, address));
 }
 
 } // namespace
