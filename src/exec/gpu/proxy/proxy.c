@@ -80,6 +80,10 @@ static allfold_status begin_run(proxy *self) {
     uint64_t run = word_read(&hail->begun);
     if (run == self->voyage.run)
         return ALLFOLD_OK;
+    /* The caller wrote one of these after the order. `begun` implies that, but for a follower only
+     * by way of another process, which TSan cannot see. */
+    (void)atomic_load(&self->expected);
+    (void)atomic_load(&self->graphs);
     const proxy_order *order = (const proxy_order *)(uintptr_t)word_read(&hail->order);
     pthread_mutex_lock(&order_lock);
     allfold_status status = has_failed(self) ? ALLFOLD_OK : copy_order(self, order, run);
