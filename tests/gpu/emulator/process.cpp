@@ -34,7 +34,7 @@ static const struct {
                    {NO_DEVICE, "no device is visible"},
                    {INVALID_DEVICE, "invalid device"},
                    {INVALID_IMAGE, "invalid kernel image"},
-    {INVALID_CONTEXT, "invalid context"},
+                   {INVALID_CONTEXT, "invalid context"},
                    {PEER_UNSUPPORTED, "these devices cannot reach each other"},
                    {OPERATING_SYSTEM, "a system call failed"},
                    {INVALID_HANDLE, "invalid handle"},
