@@ -145,6 +145,7 @@ typedef struct collective_args {
     uint8_t element_bytes, partial_bytes;
     uint8_t is_last; /* of the call's kernels; it does all rounds that are left */
     uint8_t is_scaled, counts_vary, counts_are_private;
+    uint8_t may_meet_orphans; /* it may map a follower of another station, whose leader may die */
     course courses[COURSE_COUNT];
 } collective_args;
 

@@ -173,6 +173,7 @@ static void launch(const collectives *self, const task *work, const gpu_call *ca
                      of->courses[COURSE_PLAIN].channels, of->small_threads, &args);
         return;
     }
+    args.may_meet_orphans = part->flags & PART_OFFERS && place->has_followers && !self->is_alone;
     unsigned channels = 0;
     for (int i = 0; i < (part->flags & PART_OFFERS ? COURSE_COUNT : 1); i++) {
         args.courses[i] = of->courses[i];

@@ -186,6 +186,14 @@ static DEVICE bool start_block(const collective_args &args, Block &self, uint32_
     return !has_stopped;
 }
 
+/* A dead leader closes no run. Its notices stay, and offer buffers that its followers have since
+ * had back. No rank has finished a run that this one has not begun, so nothing is lost. */
+static DEVICE bool is_too_late(const collective_args &args, const Block &self) {
+    return args.may_meet_orphans && args.round == 0 &&
+           __syncthreads_or(threadIdx.x == 0 &&
+                            load_relaxed(&seat_of(self, self.ranks.crew[0])->failed));
+}
+
 /* One block reads the seats, so that all act on one verdict and PCIe is spared. The others learn it
  * from the crew's own notices, or in a later kernel of the run from the station's mark. */
 static DEVICE bool admit(const collective_args &args, Block &self) {
@@ -202,6 +210,8 @@ static DEVICE bool admit(const collective_args &args, Block &self) {
     if (args.near_count > args.crew_count && !await_last_run(args, self))
         return false;
     if (blockIdx.x == 0) {
+        if (is_too_late(args, self))
+            return false;
         post_notices(args, self, blockDim.x);
         __syncthreads();
     }
