@@ -93,15 +93,15 @@ static DEVICE bool take_notices(const collective_args &args, Block &self) {
     });
 }
 
-/* Returns false if the lender has failed, and taken its buffer back. */
-static DEVICE bool resolve(Block &self, int near, int buffer) {
+/* A buffer that its lender has taken back gets no address. That stops only the moves that need it,
+ * since the lender may have ended well without this block. */
+static DEVICE void resolve(Block &self, int near, int buffer) {
     const uint64_t *directory = (const uint64_t *)self.ranks.near[near].directory;
     descriptor &part = self.parts[near];
     if (!directory || !part.tickets[buffer])
-        return true;
+        return;
     const uint64_t start = load_relaxed(directory + ticket_loan(part.tickets[buffer]));
-    part.addresses[buffer] = start + ticket_offset(part.tickets[buffer]);
-    return start != 0;
+    part.addresses[buffer] = start ? start + ticket_offset(part.tickets[buffer]) : 0;
 }
 
 static DEVICE bool agrees(const collective_args &args, const Block &self, int near) {
@@ -132,7 +132,8 @@ static DEVICE bool choose_course(const collective_args &args, Block &self) {
             if (self.rounds < self.parts[self.ranks.crew[i]].rounds)
                 self.rounds = self.parts[self.ranks.crew[i]].rounds;
     }
-    return __syncthreads_and(agree);
+    __syncthreads();
+    return true;
 }
 
 static DEVICE void load_program(const collective_args &args, Block &self, int which) {

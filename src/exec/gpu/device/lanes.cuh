@@ -72,6 +72,11 @@ static DEVICE uint64_t place_in_buffer(const collective_args &args, const Block 
     return start + (first + now.first) * args.element_bytes;
 }
 
+static DEVICE bool is_taken_back(const Block &self, const program_port &port) {
+    const descriptor &owner = self.parts[port.near];
+    return port.kind < PORT_SCRATCH && !owner.addresses[port.kind] && owner.tickets[port.kind];
+}
+
 static DEVICE uint64_t place_in_slots(const collective_args &args, const Block &self, uint64_t area,
                                       uint32_t unit, uint32_t turn) {
     const course &way = args.courses[self.course];
@@ -184,7 +189,8 @@ static DEVICE Outcome move_in_slots(const collective_args &args, Block &self,
         move.addresses[i] = port.kind < PORT_LINK
                                 ? place_locally(args, self, port, now)
                                 : place_in_slots(args, self, port.slots, port.unit, message);
-        if (port.kind >= PORT_LINK && !is_link_ready(self, port, i >= step.reads, message)) {
+        if (port.kind < PORT_LINK ? is_taken_back(self, port)
+                                  : !is_link_ready(self, port, i >= step.reads, message)) {
             self.blocker = port.rank;
             is_ready = false;
         }
