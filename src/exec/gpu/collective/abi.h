@@ -32,7 +32,7 @@ typedef struct descriptor {
     uint32_t flags;
     uint32_t rounds;
     uint32_t staging_stride; /* from the staging of even rounds to that of odd ones */
-    uint32_t unused;
+    uint32_t admitted_at;    /* from a station's kernel, of its own rank: in TICKS of its GPU */
 } descriptor;
 
 /* In elements. The tables have one for each rank, for the input and then for the output. */

@@ -10,6 +10,9 @@ constexpr uint64_t MILLISECONDS = 1000000;
 /* As WATCH_GRACE: a rank may fail just after it has finished a call that others are still in. */
 constexpr uint64_t GRACE = 100 * MILLISECONDS;
 
+/* About a millisecond, so that 32 bits count for weeks. */
+constexpr uint64_t TICKS = 1 << 20;
+
 constexpr int DESCRIPTOR_WORDS = sizeof(descriptor) / 4, SIGNATURE_WORDS = sizeof(signature) / 4;
 static_assert(DESCRIPTOR_WORDS == NOTICE_WORDS, "a notice is a descriptor");
 

@@ -6,6 +6,8 @@
 #ifndef ALLFOLD_EXEC_GPU_DEVICE_ENTRY_CUH
 #define ALLFOLD_EXEC_GPU_DEVICE_ENTRY_CUH
 
+#include <stddef.h>
+
 #include "exec/gpu/device/block.cuh"
 
 #include "transport/cuda/ticket.h"
@@ -30,7 +32,9 @@ static DEVICE bool admit_crew(const collective_args &args, Block &self) {
         const int member = i / DESCRIPTOR_WORDS, word = i % DESCRIPTOR_WORDS;
         const int near = self.ranks.crew[member];
         uint32_t note = 0;
-        if (member == 0)
+        if (member == 0 && word == offsetof(descriptor, admitted_at) / 4)
+            self.parts[near].admitted_at = uint32_t(self.started_at / TICKS);
+        else if (member == 0)
             words_of(self.parts[near])[word] = ((const uint32_t *)&args.own)[word];
         else if (is_admitted(self, near, &note))
             words_of(self.parts[near])[word] =

@@ -47,11 +47,13 @@ static DEVICE bool is_last_to_leave(const collective_args &args, Block &self, bo
 }
 
 /* A follower's host waits only so long for a kernel. If that ran out, its program may have changed
- * what this has read since. */
+ * what this has read since. The time counts from the admission, since this block may have started
+ * long after that. */
 static DEVICE bool is_crew_still_there(const collective_args &args, const Block &self) {
+    const uint32_t &admitted_at = self.parts[self.ranks.crew[0]].admitted_at;
     bool is_there = true;
     EACH_OF(i, args.crew_count)
-    if (i > 0 && time_now() - self.started_at > GRACE)
+    if (i > 0 && uint32_t(time_now() / TICKS) - admitted_at > GRACE / TICKS)
         is_there &=
             !(load_relaxed(&seat_of(self, self.ranks.crew[i])->gate.forced) & GATE_RELEASED);
     return args.crew_count == 1 || __syncthreads_and(is_there);
