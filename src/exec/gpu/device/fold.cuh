@@ -32,10 +32,15 @@ struct Move {
 
 /* Sources whose loads are in flight together. They form a whole subtree of the canonical tree. */
 constexpr int GROUP = 4;
-/* Subtrees wait on the stack. Past 1 KiB of that, the driver would wait for the device at a launch.
- */
-constexpr int GROUP_LEVELS = 8;
-static_assert(GROUP << GROUP_LEVELS >= STEP_MOST_PORTS, "a level for each subtree");
+
+/* How many subtrees wait at most in a tree of so many leaves: one for each bit that is set in the
+ * number of a leaf. They are on the stack. Past 1 KiB of that, the driver would wait for the device
+ * at a launch. */
+template <int leaves> inline constexpr int LEVELS_FOR = 1 + LEVELS_FOR<leaves / 2>;
+template <> inline constexpr int LEVELS_FOR<1> = 0;
+
+/* A move has a destination too. */
+constexpr int MOST_SOURCES = STEP_MOST_PORTS - 1;
 
 /* ---- Packets at any alignment ---- */
 
@@ -227,9 +232,9 @@ template <class Kind> struct Lanes {
 
 /* The canonical tree, as a binary counter of subtrees: each that `next` gives merges with those
  * that it completes, and the last one with all that are left, the smallest first. */
-template <class Kind, int levels, class Next>
+template <class Kind, int most, class Next>
 static DEVICE Lanes<Kind> combine_tree(int count, int op, Next next) {
-    Lanes<Kind> subtrees[levels];
+    Lanes<Kind> subtrees[LEVELS_FOR<most>];
     int depth = 0;
 #pragma unroll 1
     for (int index = 0;; index++) {
@@ -301,10 +306,11 @@ template <class Kind> static DEVICE void combine_span(const Move &move, Span spa
     for (uint32_t at = span.begin + threadIdx.x * PACKET_BYTES; at < span.end;
          at += blockDim.x * PACKET_BYTES)
         store_all(move, at,
-                  combine_tree<Kind, GROUP_LEVELS>((sources + GROUP - 1) / GROUP, op, [&](int i) {
-                      return combine_group<Kind>(move.addresses + i * GROUP, sources - i * GROUP,
-                                                 at, op);
-                  }));
+                  combine_tree<Kind, STEP_MOST_PORTS / GROUP>(
+                      (sources + GROUP - 1) / GROUP, op, [&](int i) {
+                          return combine_group<Kind>(move.addresses + i * GROUP,
+                                                     sources - i * GROUP, at, op);
+                      }));
 }
 
 template <class Kind> static DEVICE bool is_all_narrow(const Move &move) {
@@ -318,7 +324,7 @@ template <class Kind> static DEVICE bool is_all_narrow(const Move &move) {
 template <class Kind>
 static DEVICE void combine_packet(const Move &move, uint32_t at, unsigned bytes) {
     using Sum = Lanes<Kind>;
-    Sum sum = combine_tree<Kind, GROUP_LEVELS + 2>(move.sources, move.how.op, [&](int source) {
+    Sum sum = combine_tree<Kind, MOST_SOURCES>(move.sources, move.how.op, [&](int source) {
         const unsigned width = move.is_partial[source] ? Sum::spread : 1;
         return Sum::take(move.how, move.is_partial[source], [&](unsigned i) {
             const unsigned before = i * PACKET_BYTES;

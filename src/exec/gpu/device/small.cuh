@@ -13,6 +13,7 @@
 #include "exec/gpu/device/program.cuh"
 
 constexpr unsigned PACKET_WORDS = PACKET_BYTES / 4;
+constexpr int MOST_SMALL_SOURCES = PROGRAM_ROOM_BYTES / sizeof(program_port) - 1;
 
 /* Threads that wait for one message all look at PCIe if they look around, so most seldom do. */
 static DEVICE_APART bool await_word(const collective_args &args, const uint64_t *word,
@@ -118,7 +119,8 @@ struct StrandApart : Strand {
         return Strand::get(port, i);
     }
 
-    DEVICE_APART void put(const program_step &step, const program_port *ports, unsigned i, uint4 data) const {
+    DEVICE_APART void put(const program_step &step, const program_port *ports, unsigned i,
+                          uint4 data) const {
         Strand::put(step, ports, i, data);
     }
 };
@@ -126,7 +128,7 @@ struct StrandApart : Strand {
 template <class Kind, class Way>
 static DEVICE void combine_strand(Way &way, const program_step &step, const program_port *ports) {
     const Arithmetic how = arithmetic_of(way.args);
-    Lanes<Kind> sum = combine_tree<Kind, GROUP_LEVELS + 1>(step.sources, how.op, [&](int source) {
+    Lanes<Kind> sum = combine_tree<Kind, MOST_SMALL_SOURCES>(step.sources, how.op, [&](int source) {
         return Lanes<Kind>::take(how, ports[source].form == ALLFOLD_FORM_PARTIAL,
                                  [&](unsigned i) { return way.get(ports[source], i); });
     });
@@ -135,7 +137,8 @@ static DEVICE void combine_strand(Way &way, const program_step &step, const prog
 }
 
 template <class Kind>
-static DEVICE_APART void combine_apart(StrandApart &way, const program_step &step, const program_port *ports) {
+static DEVICE_APART void combine_apart(StrandApart &way, const program_step &step,
+                                       const program_port *ports) {
     combine_strand<Kind>(way, step, ports);
 }
 
