@@ -1,5 +1,7 @@
 /* Allocated and registered buffers are used where they lie, and may be given back at any time. */
 #include <dirent.h>
+#include <glob.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -197,6 +199,22 @@ static void deregister_while_the_leader_waits(allfold_comm *comm, int rank, int 
     check_mapped(comm, buffer, COUNT, "the new buffer");
 }
 
+/* As an allocator does before it frees. The leader has no call yet, so it could close at once. */
+static void deregister_under_a_call(allfold_comm *comm, int rank, int size) {
+    take_ways();
+    char *buffer = buffer_new(PLAIN, BYTES);
+    allfold_call call = call_on(stream_new());
+    CHECK_OK(allfold_register(buffer, BYTES));
+    check_mapped(comm, buffer, COUNT, "the buffer");
+    pattern_write(buffer, COUNT, rank, 1);
+    ranks_await(0, size - 1 - rank);
+    CHECK_OK(pattern_sum(comm, buffer, buffer, COUNT, &call));
+    CHECK_OK(allfold_deregister(buffer));
+    ranks_board->words[0]++;
+    CHECK_OK(allfold_comm_sync(comm));
+    pattern_check(buffer, COUNT, size, 1, 0);
+}
+
 static void deregister_under_a_graph(allfold_comm *comm, int rank, int size) {
     take_ways();
     char *send = buffer_new(SHARED, BYTES), *recv = buffer_new(PLAIN, BYTES);
@@ -222,6 +240,7 @@ TEST(giving_back_neither_blocks_nor_spoils_a_call) {
         add_job(ON_CREW, 2, free_beside_held_leader, ways);
         add_job(ON_CREW, 2, deregister_while_the_leader_waits, ways);
     }
+    add_job(ON_CREW, 2, deregister_under_a_call, BOTH_WAYS);
     add_job(ON_CREW, 2, deregister_under_a_graph, BOTH_WAYS);
     placements_run();
 }
@@ -253,6 +272,22 @@ static int count_entries(const char *path) {
     return count;
 }
 
+/* The driver's own come and go. */
+static int count_own_threads(void) {
+    glob_t names;
+    int count = 0;
+    CHECK(glob("/proc/self/task/*/comm", 0, NULL, &names) == 0);
+    for (size_t i = 0; i < names.gl_pathc; i++) {
+        char name[32] = "";
+        FILE *file = fopen(names.gl_pathv[i], "r");
+        count += file && fgets(name, sizeof name, file) && strstr(name, "allfold-");
+        if (file)
+            fclose(file);
+    }
+    globfree(&names);
+    return count;
+}
+
 typedef struct usage {
     int64_t free_bytes;
     int descriptors, threads;
@@ -265,8 +300,7 @@ static usage measure(allfold_comm *comm) {
         CHECK_OK(allfold_comm_sync(comm));
     }
     placed_meet();
-    usage now = {(int64_t)device_free_bytes(), count_entries("/proc/self/fd"),
-                 count_entries("/proc/self/task")};
+    usage now = {(int64_t)device_free_bytes(), count_entries("/proc/self/fd"), count_own_threads()};
     placed_meet();
     return now;
 }

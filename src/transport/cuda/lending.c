@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/settings.h"
 #include "base/util.h"
 #include "cuda/chores.h"
 #include "transport/cuda/borrower.h"
@@ -17,7 +18,8 @@ typedef struct loan {
     lending *lender;
     share *share;
     uint32_t number;
-    uint32_t holds;         /* of graphs, and of the thread that offers it */
+    uint32_t holds; /* of graphs, and of the thread that offers it */
+    uint32_t last_turn;
     bool is_everywhere;     /* these two are set once every client has answered */
     cuda_address at_leader; /* of the share's start */
 } loan;
@@ -27,6 +29,9 @@ struct lending {
     chore teardown;
     int index, count;
     uint32_t ways;
+    lending_user user;
+    bool has_overdue; /* loans that were recalled while a turn was using them */
+    bool has_warned;
     borrower *borrower;
     /* One offer at a time is open, so that a stuck borrower ties up few descriptors. */
     loan *offered;
@@ -58,11 +63,24 @@ static void forget(loan *lent) {
     free(lent);
 }
 
+/* A borrower that has not yet queued the call is quiet, and would close the mapping under it. */
+static bool is_in_use(const loan *lent) {
+    const lending_user *user = &lent->lender->user;
+    if (!user->ended)
+        return false;
+    const uint32_t ended = __atomic_load_n(user->ended, __ATOMIC_SEQ_CST);
+    return lent->last_turn - ended - 1 < *user->newest - ended;
+}
+
 static recall_outcome recall(share_loan *link, bool is_urgent) {
     loan *lent = CONTAINER_OF(link, loan, link);
     lending *self = lent->lender;
     if (lent->holds > 0)
         return RECALL_LATER;
+    if (is_in_use(lent)) {
+        self->has_overdue = true;
+        return RECALL_LATER;
+    }
     if (self->offered == lent)
         end_offer(self);
     recall_outcome worst = RECALL_DONE;
@@ -86,7 +104,25 @@ static recall_outcome recall_all(void *subject, bool is_urgent) {
     return worst;
 }
 
+static void recall_overdue(lending *self) {
+    if (!self->has_overdue)
+        return;
+    self->has_overdue = false;
+    for (uint32_t i = 0; i < self->room; i++)
+        if (self->loans[i] && self->loans[i]->share->is_retired)
+            recall(&self->loans[i]->link, !self->loans[i]->share->is_owned);
+}
+
 /* ---- Offering ---- */
+
+static void tell_refusal(lending *self, const loan *lent, const char *why) {
+    if (self->user.log)
+        log_write(self->user.log, self->has_warned ? LOG_INFO : LOG_WARN,
+                  "the device buffer at %p is staged, since %s %s",
+                  (void *)lent->share->pieces[0].start, why,
+                  lent->share->way == ALLOW_CUDA_VMM ? "cuda_vmm" : "cuda_ipc");
+    self->has_warned = true;
+}
 
 /* Ends the open offer if every client has answered. Returns whether an answer is on its way. */
 static bool collect_answers(lending *self) {
@@ -106,6 +142,8 @@ static bool collect_answers(lending *self) {
     lent->is_everywhere = is_everywhere;
     lent->at_leader = at_leader;
     end_offer(self);
+    if (!is_everywhere)
+        tell_refusal(self, lent, "another process could not map it by");
     return false;
 }
 
@@ -145,7 +183,12 @@ static void present(lending *self, loan *lent) {
     shares_lock();
     self->is_issuing = false;
     self->locker = kept;
-    for (int i = 0; is_issued && i < self->client_count; i++)
+    if (!is_issued) {
+        end_offer(self);
+        tell_refusal(self, lent, "the driver will not export it by");
+        return;
+    }
+    for (int i = 0; i < self->client_count; i++)
         client_offer(&self->clients[i], lent->number, &terms);
     while (collect_answers(self)) {
         shares_unlock();
@@ -173,7 +216,7 @@ static loan *offer(lending *self, share *what) {
     return what->is_retired ? NULL : lent;
 }
 
-static const loan *lend(lending *self, share *what) {
+static loan *lend(lending *self, share *what) {
     collect_answers(self);
     for (share_loan *link = what->loans; link; link = link->next)
         if (CONTAINER_OF(link, loan, link)->lender == self)
@@ -191,8 +234,11 @@ loan_terms lending_find(lending *self, const allocation *found, const void *poin
     if (self->client_count == 0)
         return (loan_terms){0};
     shares_lock();
+    recall_overdue(self);
     share *what = share_find(&self->teardown.context, found, (uintptr_t)pointer, bytes);
-    const loan *lent = what && (what->way & self->ways) ? lend(self, what) : NULL;
+    loan *lent = what && (what->way & self->ways) ? lend(self, what) : NULL;
+    if (lent && self->user.newest)
+        lent->last_turn = *self->user.newest;
     loan_terms terms = lent ? terms_of(lent, pointer) : (loan_terms){0};
     shares_unlock();
     return terms;
@@ -264,6 +310,10 @@ allfold_status lending_create(const context_ref *context, int index, int count, 
     return status;
 }
 
+void lending_serve(lending *self, lending_user user) {
+    self->user = user;
+}
+
 allfold_status lending_connect(lending *self, int index, int heap, uint64_t desk_place,
                                bool is_leader) {
     if (self->room > 0 || index == self->index || self->client_count == self->count)
@@ -285,9 +335,16 @@ cuda_address lending_directory(const lending *self, int index) {
 void lending_tidy(lending *self) {
     if (self->borrower)
         borrower_give_back(self->borrower);
+    shares_lock();
+    recall_overdue(self);
+    shares_unlock();
 }
 
 void lending_destroy(lending *self) {
-    if (self)
-        chores_add(&self->teardown);
+    if (!self)
+        return;
+    shares_lock();
+    self->user = (lending_user){0};
+    shares_unlock();
+    chores_add(&self->teardown);
 }

@@ -4,6 +4,7 @@
 #ifndef ALLFOLD_TRANSPORT_CUDA_LENDING_H
 #define ALLFOLD_TRANSPORT_CUDA_LENDING_H
 
+#include "base/log.h"
 #include "cuda/context.h"
 #include "transport/cuda/ticket.h"
 
@@ -13,6 +14,19 @@ typedef struct lending lending;
  * `borrows` gets a desk, which lies at `*desk_place` in its heap. */
 allfold_status lending_create(const context_ref *context, int index, int count, uint32_t ways,
                               bool borrows, uint64_t *desk_place, lending **made);
+
+/* The rank that lends. What it points to lasts until lending_destroy; the log only as long as
+ * lending_find is called. */
+typedef struct lending_user {
+    const logger *log;
+    /* Its turns. A loan is not recalled before the one that was newest when it was last found has
+     * ended. */
+    const _Atomic uint32_t *newest;
+    const uint32_t *ended;
+} lending_user;
+
+/* Optional, before the first lending_find. */
+void lending_serve(lending *self, lending_user user);
 
 /* From now on this rank lends to the station at `index`, which is of another process. All are
  * connected before the first lending_find. */
@@ -37,7 +51,8 @@ loan_terms lending_find(lending *self, const allocation *found, const void *poin
 void lending_hold(lending *self, const void *pointer, loan_terms terms, uint32_t *hold);
 void lending_let_go(lending *self, uint32_t hold);
 
-/* Closes the mappings that lenders have recalled. The caller is inside quiet_enter. */
+/* Closes the mappings that lenders have recalled, and recalls what its own turns have kept. The
+ * caller is inside quiet_enter. */
 void lending_tidy(lending *self);
 
 /* No kernel of this process uses the mappings any more. It leaves a chore. */

@@ -108,8 +108,12 @@ static allfold_status open_lending(estate *self, const survey *paths) {
         return ALLFOLD_OK;
     /* A leader that cannot map a follower's staging cannot map its buffers either. */
     uint32_t ways = at->staging_depth == PINNED_STAGING_DEPTH ? 0 : paths->sound_ways;
-    return lending_create(&self->owner->place.context, at->index, at->near_count, ways, borrows,
-                          &paths->talk->mine->desk, &at->lending);
+    const gpu *owner = self->owner;
+    TRY(lending_create(&owner->place.context, at->index, at->near_count, ways, borrows,
+                       &paths->talk->mine->desk, &at->lending));
+    lending_serve(at->lending,
+                  (lending_user){owner->comm.log, &owner->turns.newest, &owner->seat->ended});
+    return ALLFOLD_OK;
 }
 
 static allfold_status connect_lending(estate *self, const survey *paths) {
