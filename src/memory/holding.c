@@ -12,10 +12,14 @@
 static atomic_int starved_threads;
 
 static cuda_result allocate(holding_kind kind, size_t bytes, vmm_range *range) {
-    if (kind == HOLDING_VMM)
-        return vmm_allocate(bytes, range);
-    range->bytes = range->mapped = bytes;
-    return cuda.allocate(&range->start, bytes);
+    int mode = CUDA_CAPTURE_RELAXED;
+    if (kind != HOLDING_VMM)
+        range->bytes = range->mapped = bytes;
+    cuda.swap_capture_mode(&mode);
+    cuda_result result =
+        kind == HOLDING_VMM ? vmm_allocate(bytes, range) : cuda.allocate(&range->start, bytes);
+    cuda.swap_capture_mode(&mode);
+    return result;
 }
 
 allfold_status holding_allocate(holding_kind kind, size_t bytes, holding *made) {
@@ -38,12 +42,15 @@ allfold_status holding_allocate(holding_kind kind, size_t bytes, holding *made) 
 }
 
 void holding_release(holding *self, bool in_context) {
+    int mode = CUDA_CAPTURE_RELAXED;
+    cuda.swap_capture_mode(&mode);
     if (self->kind == HOLDING_VMM)
         vmm_free(&self->range);
     else if (self->kind == HOLDING_PLAIN && in_context)
         cuda.release(self->range.start);
     else if (self->kind == HOLDING_IPC && in_context)
         cuda.ipc_close(self->range.start);
+    cuda.swap_capture_mode(&mode);
     *self = (holding){0};
 }
 

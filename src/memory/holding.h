@@ -1,4 +1,6 @@
-/* Device memory that the library has from the driver, and must give back. */
+/* Device memory that the library has from the driver, and must give back.
+ *
+ * Any thread may be capturing a graph meanwhile, which these calls leave unharmed. */
 #ifndef ALLFOLD_MEMORY_HOLDING_H
 #define ALLFOLD_MEMORY_HOLDING_H
 

@@ -5,6 +5,7 @@
 #include "exec/gpu/mirror/mirror.h"
 #include "exec/gpu/mirror/muster.h"
 #include "exec/gpu/site/pinned.h"
+#include "memory/unpin.h"
 
 allfold_status gpu_enter(const gpu *self, gpu_visit *visit) {
     TRY(context_enter(&self->place.context));
@@ -138,7 +139,7 @@ static void give_back(const gpu *self) {
             cuda.stream_destroy(streams[i]);
     }
     if (self->seat_address)
-        cuda.host_unregister(self->seat);
+        unpin(self->seat);
 }
 
 /* A graph may outlive the communicator, and its kernels must find their memory. */
@@ -190,7 +191,10 @@ allfold_status gpu_create(const gpu_context *context, gpu **made) {
 }
 
 void gpu_destroy(gpu *self) {
-    if (!self || (!self->is_open && !self->seat)) {
+    if (!self)
+        return;
+    engine_set_lookout(self->comm.engine, NULL, NULL);
+    if (!self->seat) {
         free(self);
         return;
     }

@@ -10,6 +10,7 @@
 #include "base/util.h"
 #include "cuda/chores.h"
 #include "memory/heap.h"
+#include "memory/unpin.h"
 #include "transport/cuda/desk.h"
 
 /* With a lender that has been stopped, while all others wait. */
@@ -238,7 +239,7 @@ bool borrower_try_destroy(borrower *self, bool in_context) {
     visit_entries(self, close_any);
     self->desk->is_open = false;
     if (in_context)
-        cuda.host_unregister(self->directory_range.base);
+        unpin(self->directory_range.base);
     quiet_leave();
     dismiss_porter();
     dispose(self);

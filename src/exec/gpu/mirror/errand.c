@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include "base/util.h"
+#include "memory/unpin.h"
 
 #define LEAST_AREA_BYTES (256 * KIB)
 #define PAGE_BYTES (64 * KIB) /* a multiple of any system's */
@@ -75,7 +76,7 @@ static void free_areas(area **list, bool in_context) {
         area *first = *list;
         *list = first->next;
         if (in_context)
-            cuda.host_unregister(first->memory);
+            unpin(first->memory);
         munmap(first->memory, first->bytes);
         free(first);
     }

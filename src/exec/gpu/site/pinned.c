@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "memory/unpin.h"
 
 static size_t with_count(size_t bytes) {
     return round_up(bytes + sizeof(uint32_t), (size_t)sysconf(_SC_PAGESIZE));
@@ -29,7 +30,7 @@ static bool try_release(chore *release, bool in_context) {
     if (in_context && self->address) {
         if (!quiet_enter())
             return false;
-        cuda.host_unregister(self->range.base);
+        unpin(self->range.base);
         quiet_leave();
     }
     pinned_leave(&self->range);
