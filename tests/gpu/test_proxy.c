@@ -144,13 +144,11 @@ static long count_naps(void) {
     return naps;
 }
 
-/* A rank learns that a graph is gone in some later call. */
+/* No call follows the graph's end. */
 static void replay_and_rest(allfold_comm *comm, int rank, int size) {
-    char *buffer = buffer_new(PLAIN, sizeof(uint32_t));
     replay_around_host_calls(comm, rank, size);
     for (int32_t round = 0, polls = 1; polls; round++) {
         CHECK_THAT(round < 100, "the proxy polls with nothing to wait for");
-        sum_by(comm, buffer, 1, NULL);
         clock_sleep((10 + round) * MILLISECOND);
         long naps = count_naps();
         CHECK_THAT(naps >= 0, "there is no proxy thread");

@@ -108,12 +108,19 @@ static bool move_all(const relay *self) {
     return moved;
 }
 
+/* It hears of graphs that are gone only in the rank's next call, which may never come. */
+static bool is_wanted(const relay *self) {
+    const gpu *owner = self->of->owner;
+    return !watch_failed(owner->comm.watch) &&
+           (self->has_turn || (self->graphs > 0 && owner->turns.graphs > 0));
+}
+
 /* Sleeps while no kernel can have work for it. Returns false when it is time to stop. */
 static bool await_use(relay *self, int64_t *moved_at) {
     const gpu *owner = self->of->owner;
     pthread_mutex_lock(&self->lock);
     self->has_turn &= serial_before(word_read(&owner->seat->ended), self->last_turn);
-    while (!self->stops && (watch_failed(owner->comm.watch) || (!self->has_turn && !self->graphs))) {
+    while (!self->stops && !is_wanted(self)) {
         pthread_cond_wait(&self->news, &self->lock);
         *moved_at = clock_now();
     }

@@ -30,8 +30,9 @@ struct proxy {
     bool has_thread;
     int kick_fd;
     struct pollfd *descriptors;
-    _Atomic uint64_t expected; /* 0, or EXPECTED | the newest turn that may need it */
-    atomic_int graphs;
+    _Atomic uint64_t expected;     /* 0, or EXPECTED | the newest turn that may need it */
+    atomic_int graphs;             /* it hears late of those that are gone */
+    const atomic_int *live_graphs; /* of the rank, of any kind */
     atomic_bool is_asleep, is_closing;
 
     /* The thread's own: */
@@ -127,7 +128,7 @@ static bool is_wanted(proxy *self) {
     uint64_t expected = self->expected;
     if (expected && !serial_before(word_read(&self->seat->ended), (uint32_t)expected))
         atomic_compare_exchange_strong(&self->expected, &expected, 0);
-    return self->is_under_way || self->expected || self->graphs > 0;
+    return self->is_under_way || self->expected || (self->graphs > 0 && *self->live_graphs > 0);
 }
 
 static void kick(proxy *self) {
@@ -245,6 +246,7 @@ allfold_status proxy_create(gpu *owner, const task *first, char *wharf, proxy **
     self->part = (gpu_part){.close = close_proxy, .destroy = destroy};
     self->seat = owner->seat;
     self->watch = owner->comm.watch;
+    self->live_graphs = &owner->turns.graphs;
     self->kick_fd = -1;
     allfold_status status = connect_links(self, owner, first, words);
     free(words);

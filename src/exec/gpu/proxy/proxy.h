@@ -47,7 +47,7 @@ void proxy_order_free(proxy_order *order);
 allfold_status proxy_create(gpu *owner, const task *first, char *wharf, proxy **made);
 
 /* The proxy watches the ferry while a numbered turn that it has been told of has not ended, and
- * while `graphs`, which counts captured turns, is above 0. */
+ * while `graphs`, which counts captured turns, is above 0 and the rank has any graph left. */
 void proxy_expect(proxy *self, uint32_t number);
 void proxy_count_graphs(proxy *self, int change);
 
