@@ -203,11 +203,30 @@ static void begin_with_a_group(allfold_comm *comm, int rank, int size) {
     sum_and_check(&one, 2);
 }
 
+/* Ranks 0 and 1 both pass CUDA memory, so their messages do not go through the host. */
+static void capture_a_message(allfold_comm *comm, int rank, int size) {
+    party me = join(comm, rank);
+    sum_and_check(&me, 1);
+    if (is_host(rank))
+        return;
+    if (rank == 1)
+        pattern_write(me.buffer, COUNT, rank, 2);
+    replay_begin(me.call.stream);
+    CHECK_OK(rank == 0 ? allfold_send(comm, me.buffer, COUNT, ALLFOLD_U32, 1, 0, &me.call)
+                       : allfold_recv(comm, me.buffer, COUNT, ALLFOLD_U32, 0, 0, &me.call));
+    replay graph = replay_end(me.call.stream);
+    replay_launch(graph, me.call.stream);
+    CHECK_OK(allfold_comm_sync(comm));
+    pattern_check(me.buffer, COUNT, size, 1, 0);
+    replay_delete(graph);
+}
+
 TEST(calls_keep_stream_order_and_barriers_decide_nothing) {
     add_job(ON_CREW, 2, queue_ahead, 1 << 1);
     add_job(ON_CREW, 2, begin_with_barriers, 0);
     add_job(ON_CREW, 2, begin_with_a_group, 1 << 0);
     add_job(ON_CREW, 2, begin_with_a_group, 0);
+    add_job(ON_CREW, 3, capture_a_message, 1 << 2);
     placements_run();
 }
 

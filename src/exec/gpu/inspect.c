@@ -1,4 +1,5 @@
 /* Checks a call's stream and buffers, before anything is queued. */
+#include "exec/gpu/messages/messages.h"
 #include "exec/gpu/state.h"
 
 typedef struct inspection {
@@ -137,8 +138,10 @@ allfold_status gpu_check(gpu *self, const task *work, void *stream, bool is_awai
 }
 
 allfold_status gpu_check_message(gpu *self, const message *work, void *stream, bool is_awaited) {
-    const inspection asked = {
-        {work->bytes ? work->buffer : NULL}, {"the buffer"}, is_awaited, self->is_mixed};
+    const inspection asked = {{work->bytes ? work->buffer : NULL},
+                              {"the buffer"},
+                              is_awaited,
+                              messages_are_mirrored(self, work->peer)};
     self->checked = (gpu_call){.bytes = {work->bytes}};
     return inspect(self, &asked, stream);
 }

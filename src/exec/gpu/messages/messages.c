@@ -30,6 +30,11 @@ typedef struct sorting {
 
 /* ---- Sorting ---- */
 
+bool messages_are_mirrored(const gpu *owner, int peer) {
+    const pair *with = owner->messenger ? owner->messenger->pairs[peer] : NULL;
+    return with && with->way == WAY_MIRRORED;
+}
+
 static int compare(const void *left, const void *right) {
     const sorted_message *a = left, *b = right;
     if (a->by != b->by)

@@ -13,6 +13,9 @@ typedef struct message_batch {
     int count;
 } message_batch;
 
+/* Whether the peer is known to pass host memory. */
+bool messages_are_mirrored(const gpu *owner, int peer);
+
 /* Sets up the pairs that have had no message yet, all at once, and so waits for those peers. A
  * failure is the communicator's. */
 void messages_meet(const message_batch *batches, int count);
