@@ -1,4 +1,5 @@
 /* Collectives can be captured in CUDA graphs, replayed, and mixed with other calls. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -298,11 +299,78 @@ static void capture_thousands(allfold_comm *comm, int rank, int size) {
     replay_delete(newest);
 }
 
+/* As when a garbage collector runs in the middle of a capture. */
+static void give_back_in_a_capture(allfold_comm *parent, int rank, int size) {
+    (void)size;
+    allfold_comm *comm = NULL;
+    char *buffer = buffer_new(SHARED, BYTES);
+    allfold_call call = call_on(stream_new());
+    CHECK_OK(allfold_comm_dup(parent, &comm));
+    pattern_round(comm, buffer, buffer, COUNT, 0);
+    replay_begin(call.stream);
+    CHECK_OK(pattern_sum(parent, buffer, buffer, COUNT, &call));
+    allfold_comm_destroy(comm);
+    buffer_delete(SHARED, buffer_new(SHARED, BYTES));
+    replay graph = end_together(call.stream);
+    replay_sum(graph, call.stream, buffer, rank, 1);
+    replay_delete(graph);
+}
+
+/* Frameworks keep one stream for all their captures. */
+static void capture_on_one_stream(allfold_comm *comm, int rank, int size) {
+    static cuda_stream shared;
+    char *buffer = buffer_new(PLAIN, BYTES);
+    cuda_stream own = stream_new();
+    replay graph = {0};
+    if (rank == 0)
+        shared = stream_new();
+    pattern_round(comm, buffer, buffer, COUNT, 0);
+    for (int next = 0; next < size; next++) {
+        placed_meet();
+        if (next != rank)
+            continue;
+        allfold_call call = call_on(shared);
+        replay_begin(shared);
+        CHECK_OK(pattern_sum(comm, buffer, buffer, COUNT, &call));
+        graph = replay_end(shared);
+    }
+    placed_meet();
+    replay_sum(graph, own, buffer, rank, 1);
+    replay_delete(graph);
+}
+
+/* The variant is the rank that leaves. It has made every call that the other has. */
+static void leave_between_replays(allfold_comm *parent, int rank, int size) {
+    (void)size;
+    allfold_comm *comm = NULL;
+    char *buffer = buffer_new(SHARED, BYTES), culprit[16];
+    allfold_call call = call_on(stream_new());
+    CHECK_OK(allfold_comm_dup(parent, &comm));
+    replay graph = capture_sum(comm, buffer, &call);
+    replay_sum(graph, call.stream, buffer, rank, 1);
+    if (rank == placed()->variant)
+        allfold_comm_destroy(comm);
+    placed_meet();
+    if (rank != placed()->variant) {
+        replay_launch(graph, call.stream);
+        stream_finish(call.stream);
+        CHECK_STATUS(allfold_comm_status(comm), ALLFOLD_ERR_PEER_LOST);
+        snprintf(culprit, sizeof culprit, "rank %d", placed()->variant);
+        CHECK_ERROR_HAS(culprit);
+        allfold_comm_destroy(comm);
+    }
+    replay_delete(graph);
+}
+
 TEST(graphs_come_and_go_before_and_after_their_communicator) {
     placements_add((placed_job){ON_CREW, 2, .body = outlive_each_other});
     placements_add((placed_job){ON_THREADS, 2, .body = outlive_each_other});
     placements_add((placed_job){ON_HOSTS, 2, .body = outlive_each_other});
     placements_add((placed_job){ON_CREW, 2, .body = capture_thousands});
+    placements_add((placed_job){ON_CREW, 2, .body = give_back_in_a_capture});
+    placements_add((placed_job){ON_THREADS, 2, .body = capture_on_one_stream});
+    placements_add((placed_job){ON_CREW, 2, leave_between_replays, .variant = 0});
+    placements_add((placed_job){ON_STATIONS, 2, leave_between_replays, .variant = 1});
     placements_run_or_sample();
 }
 

@@ -159,8 +159,9 @@ static allfold_status follow(gpu *self, const gpu_stream *stream, const task *ca
     if (stream->blocks)
         TRY(move_to_own_stream(self, stream->handle));
     TRY(identify(now, &id));
+    /* Ranks may capture their graphs on one stream, one after the other. */
     if (self->has_twin && call)
-        TRY(check_twins(self, id, call->signature.sequence));
+        TRY(check_twins(self, id + (stream->capture << 40), call->signature.sequence));
     if (now->is_captured)
         return capture_begin(self, now->ops.stream, id, stream->capture, &now->capture);
     if (turns->captures)

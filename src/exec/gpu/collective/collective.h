@@ -84,6 +84,8 @@ struct collectives {
     int64_t failed_at, quarrel_at;
     bool has_forced;
     failure verdict;
+    watch_sample sampled; /* last time */
+    int64_t sampled_at, deserted_for;
 };
 
 /* From the cells of one end of a far link to the next. It rests on the rank's own far links alone,

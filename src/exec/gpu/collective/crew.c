@@ -14,6 +14,10 @@
  * if they have only run the same calls in different orders. */
 #define CENSUS_PATIENCE (700 * MILLISECOND)
 
+/* A rank that has left may have done its part, and a kernel may be slow to see that. */
+#define DESERTION_PATIENCE SECOND
+#define LONGEST_GAP (250 * MILLISECOND) /* between samples; of more, the process was stopped */
+
 /* ---- Gates ---- */
 
 static void wait_at(batch *ops, cuda_address place, uint64_t bit) {
@@ -132,6 +136,44 @@ static int find_awaited(const collectives *self) {
     return awaited;
 }
 
+/* What a leader that has left last told its followers is stale. So may be what a kernel tells while
+ * it waits for a proxy, which finds out by itself. A crew's ranks end a call together. */
+static int find_deserter(const collectives *self, int awaited) {
+    const site *place = self->site;
+    job *ranks = self->owner->comm.job;
+    const int station = place->near[place->index].station;
+    if (!self->is_station && job_await_locked(ranks, station))
+        return station;
+    for (const near_rank *peer = place->near; peer < place->near + place->near_count; peer++)
+        if (peer->rank == awaited && awaited != self->owner->comm.rank &&
+            (!place->proxy || peer->station == station))
+            return job_await_locked(ranks, awaited) ? awaited : -1;
+    return -1;
+}
+
+/* A goodbye tells which calls the rank has made, but not how often it has replayed them. */
+static void sample_desertion(collectives *self, watch_sample *sample) {
+    const gpu_context *comm = &self->owner->comm;
+    const watch_sample before = self->sampled;
+    self->sampled = *sample;
+    const bool is_stalled = sample->started && before.started &&
+                            sample->sequence == before.sequence && sample->beats == before.beats &&
+                            sample->waiting_for == before.waiting_for;
+    const int deserter = is_stalled && self->owner->turns.graphs > 0 && !self->failed_at
+                             ? find_deserter(self, sample->waiting_for)
+                             : -1;
+    const int64_t now = clock_now(), gap = MIN(now - self->sampled_at, LONGEST_GAP);
+    self->sampled_at = now;
+    self->deserted_for = deserter < 0 ? 0 : self->deserted_for + gap;
+    if (self->deserted_for < DESERTION_PATIENCE || sample->is_disputed)
+        return;
+    self->verdict.status = ALLFOLD_ERR_PEER_LOST;
+    snprintf(self->verdict.text, sizeof self->verdict.text,
+             "call #%u: %s has left without launching the graph that holds it",
+             watch_call_number(sample->sequence), job_rank_name(comm->job, deserter).chars);
+    sample->verdict = &self->verdict;
+}
+
 /* The host does not see a graph's launches, so what has started is read from the seat alone. */
 static bool sample_streams(watch_observer *observer, watch_sample *sample) {
     collectives *self = CONTAINER_OF(observer, collectives, observer);
@@ -143,6 +185,7 @@ static bool sample_streams(watch_observer *observer, watch_sample *sample) {
     const uint32_t gate_state = word_read(&own->gate.state), ended = word_read(&own->ended);
     const bool is_held_up = word_read(&own->hold_up.is_on);
     const int awaited = find_awaited(self);
+    bool is_pending = true;
     sample->beats = word_read(&own->hold_up.beats);
     sample->waiting_for = is_held_up ? (int)word_read(&own->hold_up.peer) : awaited;
     sample->started = is_held_up || gate_state & GATE_ARRIVED;
@@ -156,9 +199,10 @@ static bool sample_streams(watch_observer *observer, watch_sample *sample) {
     } else {
         const uint64_t oldest = turns->calls[(ended + 1) % LEDGER_TURNS];
         sample->sequence = (uint32_t)oldest;
-        return ended != turns->newest && oldest;
+        is_pending = ended != turns->newest && oldest;
     }
-    return true;
+    sample_desertion(self, sample);
+    return is_pending;
 }
 
 void crew_watch(collectives *self) {
