@@ -24,7 +24,9 @@ static DEVICE bool work(const collective_args &args, Block &self, uint32_t round
                      count_tiles(way, self.channel, self.rounds ? round + 1 : rounds));
 }
 
-static DEVICE bool await_proxies(const collective_args &args, const Block &self) {
+static DEVICE bool await_proxies(const collective_args &args, Block &self) {
+    if (threadIdx.x == 0)
+        self.blocker = ~0U;
     return await(args, [&] {
         bool is_ready = true;
         EACH_OF(i, args.crew_count)
