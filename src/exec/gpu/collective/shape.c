@@ -67,7 +67,8 @@ static bool may_be_small(const cutter *self, const score *of) {
            self->count * self->shape->element_bytes <= SMALL_BYTES;
 }
 
-/* One more warp posts the notices. */
+/* One more warp posts the notices. All ranks of a GPU must fit it at once, and a block of this
+ * kernel may take the registers of two channels. */
 static bool try_flagged(const cutter *self, const score *of) {
     const demand *needs = &of->needs;
     course *made = &self->shape->courses[COURSE_PLAIN];
@@ -75,7 +76,8 @@ static bool try_flagged(const cutter *self, const score *of) {
         needs->program_bytes > PROGRAM_ROOM_BYTES)
         return false;
     const size_t packets = cut_small(self, of, made);
-    made->channels = (uint32_t)MIN(divide_up(packets, SMALL_THREADS), (size_t)self->site->channels);
+    made->channels =
+        (uint32_t)MIN(divide_up(packets, SMALL_THREADS), MAX((size_t)self->site->channels / 2, 1));
     self->shape->small_threads =
         (unsigned)MIN(round_up(packets, WARP_THREADS), SMALL_THREADS) + WARP_THREADS;
     return 2 * needs->messages * made->slot_bytes <= INBOX_FLAGGED_BYTES &&
