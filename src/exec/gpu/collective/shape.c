@@ -236,7 +236,7 @@ static allfold_status learn(collectives *self, const task *work, gpu_shape *made
         TRY(score_find(self, &request, true, &mapped));
     made->may_map = mapped && place->all_are_mapped;
     TRY(cut_courses(&cuts, mapped));
-    if (made->may_map)
+    if (mapped && place->all_are_mapped)
         try_small_crew(&cuts, mapped);
     return ALLFOLD_OK;
 }
