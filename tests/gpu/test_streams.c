@@ -8,6 +8,7 @@
 #include "base/util.h"
 #include "pattern.h"
 #include "placements.h"
+#include "startup_helpers.h"
 #include "support/ranks.h"
 
 enum { COUNT = 1000, BYTES = 4 * COUNT };
@@ -187,9 +188,38 @@ static void share_another_stream(allfold_comm *comm, int rank, int size) {
     CHECK_ERROR_HAS("same stream");
 }
 
+static int log_file;
+
+/* Freeing waits for rank 0's kernel, and holds up the launch that this waits for. */
+static void free_between_launches(allfold_comm *comm, int rank, int size) {
+    (void)size;
+    char *buffer = buffer_new(PLAIN, BYTES);
+    allfold_call call = call_on(stream_new());
+    cuda_address spare = 0;
+    if (rank == 0)
+        CHECK_CUDA(cuda.allocate(&spare, BYTES));
+    pattern_round(comm, buffer, buffer, COUNT, 0);
+    if (rank == 0)
+        CHECK_OK(pattern_sum(comm, buffer, buffer, COUNT, &call));
+    placed_meet();
+    if (rank == 0) {
+        CHECK_CUDA(cuda.release(spare));
+    } else {
+        clock_sleep(100 * MILLISECOND);
+        CHECK_OK(pattern_sum(comm, buffer, buffer, COUNT, &call));
+    }
+    CHECK_STATUS(allfold_comm_sync(comm), ALLFOLD_ERR_TIMEOUT);
+    check_warning(log_file, "the CUDA driver has held up");
+}
+
 TEST(threads_may_share_the_default_stream_and_no_other) {
     placements_add((placed_job){ON_THREADS, 3, .body = share_the_default_stream});
     placements_add((placed_job){ON_THREADS, 2, .body = share_another_stream});
+    /* Which of its calls a real driver holds up is its own affair. */
+    if (device_is_emulated() && !TEST_SANITIZED) {
+        log_file = capture_log();
+        placements_add((placed_job){ON_THREADS, 2, free_between_launches, .setting = "timeout=1s"});
+    }
     placements_run_or_sample();
 }
 

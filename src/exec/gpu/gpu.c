@@ -38,9 +38,26 @@ static void tidy(activity *user) {
             part->tidy(part);
 }
 
-static bool sample_nothing(watch_observer *observer, watch_sample *sample) {
-    (void)observer;
+/* To its peers, such a rank looks like one whose stream is busy. Behind earlier turns, the driver's
+ * queue may just be full. */
+static bool warn_of_hold(watch_observer *observer, watch_sample *sample) {
+    gpu *self = CONTAINER_OF(observer, gpu, observer);
+    const uint32_t newest = self->turns.newest;
+    const int64_t timeout = self->comm.settings->of[SETTING_TIMEOUT].number;
     (void)sample;
+    if (self->turns.queued == newest || word_read(&self->seat->ended) != newest - 1)
+        return false;
+    if (self->held_turn != newest) {
+        self->held_turn = newest;
+        self->held_since = clock_now();
+    } else if (self->held_since &&
+               clock_now() - self->held_since > protocol_warning_time(timeout)) {
+        log_write(self->comm.log, LOG_WARN,
+                  "the CUDA driver has held up the queueing of a call for %.1f s; another thread "
+                  "may be freeing memory, loading a kernel or waiting for the device",
+                  clock_seconds(clock_now() - self->held_since));
+        self->held_since = 0;
+    }
     return false;
 }
 
@@ -183,7 +200,7 @@ allfold_status gpu_create(const gpu_context *context, gpu **made) {
         return error_no_memory();
     self->comm = *context;
     self->has_twin = shares_process(context);
-    self->observer = (watch_observer){.sample = sample_nothing, .alarm = alarm_seat};
+    self->observer = (watch_observer){.sample = warn_of_hold, .alarm = alarm_seat};
     self->activity = (activity){.is_busy = is_busy, .tidy = tidy};
     engine_set_lookout(context->engine, look_for_engine, self);
     *made = self;

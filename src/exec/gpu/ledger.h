@@ -14,7 +14,8 @@ typedef struct ledger {
     _Atomic uint32_t newest;
     /* Of each pending turn: 0 for messages, or 1 << 32 | the collective's sequence number. */
     _Atomic uint64_t calls[LEDGER_TURNS];
-    uint64_t stream_id; /* of the newest */
+    uint64_t stream_id;      /* of the newest */
+    _Atomic uint32_t queued; /* the newest whose work the driver has taken whole */
     keepsake *first_kept, *last_kept;
     cuda_event handover; /* from a default stream to the private one */
 

@@ -53,6 +53,8 @@ struct gpu {
 
     ledger turns;
     watch_observer observer; /* sets the seat's `failed` */
+    uint32_t held_turn;      /* the observer's: one that is still being queued, and since when */
+    int64_t held_since;
     activity activity;
     chore teardown;
     cuda_stream idle_stream; /* never given work: asking about it shows the context's health */

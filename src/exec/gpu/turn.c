@@ -230,6 +230,7 @@ allfold_status turn_end(gpu *self, turn *now, allfold_status status) {
             end_undone(self, now);
         status = watch_status(self->comm.watch);
     }
+    atomic_store_explicit(&self->turns.queued, self->turns.newest, memory_order_relaxed);
     gpu_leave(&(gpu_visit){now->capture_mode});
     return status;
 }

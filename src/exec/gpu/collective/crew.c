@@ -136,8 +136,8 @@ static int find_awaited(const collectives *self) {
     return awaited;
 }
 
-/* What a leader that has left last told its followers is stale. So may be what a kernel tells while
- * it waits for a proxy, which finds out by itself. A crew's ranks end a call together. */
+/* What a leader that has left last told its followers is stale. Of far ranks the proxy finds out.
+ */
 static int find_deserter(const collectives *self, int awaited) {
     const site *place = self->site;
     job *ranks = self->owner->comm.job;
@@ -145,8 +145,7 @@ static int find_deserter(const collectives *self, int awaited) {
     if (!self->is_station && job_await_locked(ranks, station))
         return station;
     for (const near_rank *peer = place->near; peer < place->near + place->near_count; peer++)
-        if (peer->rank == awaited && awaited != self->owner->comm.rank &&
-            (!place->proxy || peer->station == station))
+        if (peer->rank == awaited && awaited != self->owner->comm.rank)
             return job_await_locked(ranks, awaited) ? awaited : -1;
     return -1;
 }
