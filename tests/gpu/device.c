@@ -58,7 +58,7 @@ __attribute__((constructor)) static void prepare(void) {
     facts = mmap(NULL, sizeof *facts, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(facts != MAP_FAILED);
     /* By default streams share 8 queues, and one that waits holds up the others in its queue. */
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", 0);
 }
 
 #ifdef __SANITIZE_ADDRESS__

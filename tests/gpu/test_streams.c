@@ -56,7 +56,25 @@ static void hold_a_barrier(allfold_comm *comm, int rank, int size) {
     }
 }
 
+/* A real driver would give streams that start at the same moment one hardware queue. */
+static void start_new_streams_together(allfold_comm *comm, int rank, int size) {
+    static atomic_int arrivals;
+    char *send = buffer_new(SHARED, BYTES), *recv = buffer_new(SHARED, BYTES);
+    pattern_round(comm, send, recv, COUNT, 0);
+    for (int round = 1; round <= (int)device_scaled(8, 1); round++) {
+        allfold_call call = call_on(stream_new());
+        pattern_write(send, COUNT, rank, round);
+        for (arrivals++; arrivals < round * size;)
+            cpu_relax();
+        for (size_t i = 0; i < device_scaled(100, 3); i++)
+            CHECK_OK(pattern_sum(comm, send, recv, COUNT, &call));
+        CHECK_OK(allfold_comm_sync(comm));
+        pattern_check(recv, COUNT, size, round, 0);
+    }
+}
+
 TEST(calls_and_barriers_keep_stream_order) {
+    placements_add((placed_job){ON_THREADS, 3, .body = start_new_streams_together});
     placements_add((placed_job){ON_CREW, 3, .body = chain_streams});
     placements_add((placed_job){ON_THREADS, 3, .body = chain_streams});
     placements_add((placed_job){ON_GPUS, 3, .body = chain_streams});

@@ -221,7 +221,7 @@ void gpu_destroy(gpu *self) {
         alarm_seat(&self->observer);
         quiet_untrack(&self->activity);
     }
-    turn_forget_twin(self);
+    twins_forget(self);
     for (gpu_part *part = self->parts; part; part = part->next)
         if (part->close)
             part->close(part);

@@ -14,7 +14,8 @@ typedef struct ledger {
     _Atomic uint32_t newest;
     /* Of each pending turn: 0 for messages, or 1 << 32 | the collective's sequence number. */
     _Atomic uint64_t calls[LEDGER_TURNS];
-    uint64_t stream_id;      /* of the newest */
+    uint64_t stream_id; /* of the newest */
+    int64_t newest_at;
     _Atomic uint32_t queued; /* the newest whose work the driver has taken whole */
     keepsake *first_kept, *last_kept;
     cuda_event handover; /* from a default stream to the private one */
@@ -28,7 +29,7 @@ typedef struct ledger {
     uint32_t next_note;
     bool is_note_taken[SEAT_NOTES];
 
-    /* Under the lock of turn.c: the newest collective of a rank with a twin. */
+    /* Under the lock of twins.c: the newest collective of a rank with a twin. */
     struct gpu *next_twin;
     uint64_t twin_job, twin_stream;
     uint32_t twin_first, twin_last; /* the calls that it has put on that stream in a row */
@@ -55,7 +56,15 @@ bool capture_is_busy(const gpu *self);
 /* Releases the keepsakes of numbered turns up to `ended`. */
 void turn_reap(gpu *self, uint32_t ended);
 
-void turn_forget_twin(gpu *self);
+/* ---- twins.c ---- */
+
+/* Refuses a collective that another rank of its job has put on the same stream. */
+allfold_status twins_check(gpu *self, uint64_t stream, uint32_t sequence);
+void twins_forget(gpu *self);
+
+/* Around the queueing of a turn. The second follows only if the first returns true. */
+bool twins_latch(gpu *self, bool is_new_stream);
+void twins_unlatch(const gpu *self);
 
 /* ---- wait.c ---- */
 

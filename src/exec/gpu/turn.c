@@ -1,5 +1,4 @@
 /* Keeps a rank's turns in order across streams, and what they use alive. */
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "exec/gpu/state.h"
@@ -83,58 +82,6 @@ void turn_spoil(gpu *self) {
                                 __ATOMIC_SEQ_CST);
 }
 
-/* ---- Twins ---- */
-
-static pthread_mutex_t twins_lock = PTHREAD_MUTEX_INITIALIZER;
-static gpu *twins;
-
-static void forget_in_child(void) {
-    pthread_mutex_init(&twins_lock, NULL);
-    twins = NULL;
-}
-
-__attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
-
-void turn_forget_twin(gpu *self) {
-    pthread_mutex_lock(&twins_lock);
-    for (gpu **link = &twins; *link; link = &(*link)->turns.next_twin)
-        if (*link == self) {
-            *link = self->turns.next_twin;
-            break;
-        }
-    pthread_mutex_unlock(&twins_lock);
-}
-
-/* The first kernel would wait for the one behind it. */
-static allfold_status check_twins(gpu *self, uint64_t stream, uint32_t sequence) {
-    ledger *own = &self->turns;
-    int rival = -1;
-    pthread_mutex_lock(&twins_lock);
-    if (!own->twin_job) {
-        own->next_twin = twins;
-        twins = self;
-        own->twin_job = job_name(self->comm.job) | 1;
-        own->twin_stream = ~stream;
-    }
-    own->twin_first = own->twin_stream == stream ? own->twin_first : sequence;
-    own->twin_last = sequence;
-    own->twin_stream = stream;
-    for (const gpu *other = twins; other; other = other->turns.next_twin) {
-        const ledger *theirs = &other->turns;
-        if (other != self && theirs->twin_job == own->twin_job && theirs->twin_stream == stream &&
-            sequence - theirs->twin_first <= theirs->twin_last - theirs->twin_first)
-            rival = other->comm.rank;
-    }
-    pthread_mutex_unlock(&twins_lock);
-    if (rival < 0)
-        return ALLFOLD_OK;
-    return error_set(ALLFOLD_ERR_ARGUMENT,
-                     "it queued call #%u on the same stream as rank %d; give each rank its own",
-                     watch_call_number(sequence), rival);
-}
-
 /* ---- Order ---- */
 
 static allfold_status move_to_own_stream(gpu *self, cuda_stream from) {
@@ -156,12 +103,14 @@ static allfold_status identify(const turn *now, uint64_t *id) {
 static allfold_status follow(gpu *self, const gpu_stream *stream, const task *call, turn *now) {
     ledger *turns = &self->turns;
     uint64_t id = 0;
+    TRY(identify(now, &id));
+    now->is_latched =
+        !now->is_captured && twins_latch(self, id != turns->stream_id || stream->blocks);
     if (stream->blocks)
         TRY(move_to_own_stream(self, stream->handle));
-    TRY(identify(now, &id));
     /* Ranks may capture their graphs on one stream, one after the other. */
     if (self->has_twin && call)
-        TRY(check_twins(self, id + (stream->capture << 40), call->signature.sequence));
+        TRY(twins_check(self, id + (stream->capture << 40), call->signature.sequence));
     if (now->is_captured)
         return capture_begin(self, now->ops.stream, id, stream->capture, &now->capture);
     if (turns->captures)
@@ -178,6 +127,12 @@ static allfold_status follow(gpu *self, const gpu_stream *stream, const task *ca
     return ALLFOLD_OK;
 }
 
+static void leave(const gpu *self, const turn *now) {
+    if (now->is_latched)
+        twins_unlatch(self);
+    gpu_leave(&(gpu_visit){now->capture_mode});
+}
+
 allfold_status turn_begin(gpu *self, const gpu_stream *stream, const task *call, turn *begun) {
     TRY(gpu_open(self));
     gpu_await(self, self->turns.newest + 2 - LEDGER_TURNS);
@@ -186,6 +141,7 @@ allfold_status turn_begin(gpu *self, const gpu_stream *stream, const task *call,
     capture_reap(self);
     begun->is_captured = stream->capture != 0;
     begun->number = 0;
+    begun->is_latched = false;
     batch_begin(&begun->ops, stream->blocks ? self->own_stream : stream->handle);
     gpu_visit visit;
     allfold_status status = gpu_enter(self, &visit);
@@ -197,7 +153,7 @@ allfold_status turn_begin(gpu *self, const gpu_stream *stream, const task *call,
     status = follow(self, stream, call, begun);
     if (status == ALLFOLD_OK)
         return status;
-    gpu_leave(&visit);
+    leave(self, begun);
     return watch_fail(self->comm.watch, status);
 }
 
@@ -231,6 +187,6 @@ allfold_status turn_end(gpu *self, turn *now, allfold_status status) {
         status = watch_status(self->comm.watch);
     }
     atomic_store_explicit(&self->turns.queued, self->turns.newest, memory_order_relaxed);
-    gpu_leave(&(gpu_visit){now->capture_mode});
+    leave(self, now);
     return status;
 }

@@ -21,6 +21,7 @@ typedef struct turn {
     uint32_t number; /* unless it is captured */
     struct capture *capture;
     int capture_mode;
+    bool is_latched;
 } turn;
 
 /* Enters the rank's context, and has the stream wait for the turn before. If it succeeds, turn_end

@@ -1,6 +1,7 @@
 /* What another process needs to map device memory, by either way. */
 #include "transport/cuda/deed.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -68,8 +69,12 @@ allfold_status deed_open(const deed *self, int64_t patience, holding *mapped) {
         return open_by_vmm(self, patience, &mapped->range);
     }
     cuda_address start = 0;
-    TRY(cuda_check(cuda.ipc_open(&start, self->handle, CUDA_IPC_LAZY_PEER_ACCESS),
-                   "map another process's device memory by cuda_ipc"));
+    /* The driver counts a second opening of a handle, but refuses one that overlaps the first. */
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    cuda_result result = cuda.ipc_open(&start, self->handle, CUDA_IPC_LAZY_PEER_ACCESS);
+    pthread_mutex_unlock(&lock);
+    TRY(cuda_check(result, "map another process's device memory by cuda_ipc"));
     *mapped = (holding){HOLDING_IPC, {start, self->bytes, self->bytes}};
     return ALLFOLD_OK;
 }
