@@ -65,7 +65,7 @@ static DEVICE bool is_copied(const blob &of) {
 
 /* `*lacks` tells whether there should be a copy and is none. A barrier must follow. */
 static DEVICE void fetch(const blob &of, uint64_t offset, uint32_t bytes, void *to, bool *lacks) {
-    EACH_OF(i, bytes / PACKET_BYTES) {
+    EACH_OF (i, bytes / PACKET_BYTES) {
         const uint64_t at = offset + i * PACKET_BYTES;
         const uint4 packet = of.copy ? *(const uint4 *)(of.copy + at) : uint4{};
         const bool is_there = is_copied(of);
@@ -77,8 +77,8 @@ static DEVICE void fetch(const blob &of, uint64_t offset, uint32_t bytes, void *
 
 /* For the last block, so that no other is reading. */
 static DEVICE_APART void leave_copy(const blob &of) {
-    EACH_OF(i, of.bytes / PACKET_BYTES)
-    ((uint4 *)of.copy)[i] = ((const uint4 *)of.master)[i];
+    EACH_OF (i, of.bytes / PACKET_BYTES)
+        ((uint4 *)of.copy)[i] = ((const uint4 *)of.master)[i];
     if (threadIdx.x == 0)
         *(uint32_t *)(of.copy - PACKET_BYTES) = 1;
 }

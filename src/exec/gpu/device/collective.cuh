@@ -29,8 +29,9 @@ static DEVICE bool await_proxies(const collective_args &args, Block &self) {
         self.blocker = ~0U;
     return await(args, [&] {
         bool is_ready = true;
-        EACH_OF(i, args.crew_count)
-        is_ready &= load_acquire(&seat_of(self, self.ranks.crew[i])->ferry.finished) == self.run;
+        EACH_OF (i, args.crew_count)
+            is_ready &=
+                load_acquire(&seat_of(self, self.ranks.crew[i])->ferry.finished) == self.run;
         return is_ready;
     });
 }
@@ -40,7 +41,7 @@ static DEVICE bool await_proxies(const collective_args &args, Block &self) {
 static DEVICE bool admit_next_round(const collective_args &args, Block &self, uint32_t round) {
     bool is_well = await(args, [&] {
         bool is_ready = true;
-        EACH_OF(i, args.crew_count) {
+        EACH_OF (i, args.crew_count) {
             const int near = self.ranks.crew[i];
             if (!(load_acquire(&seat_of(self, near)->gate.state) & GATE_ARRIVED)) {
                 self.blocker = self.ranks.near[near].rank;
@@ -49,8 +50,8 @@ static DEVICE bool admit_next_round(const collective_args &args, Block &self, ui
         }
         return is_ready;
     });
-    EACH_OF(i, args.crew_count)
-    is_well &= i == 0 || !load_relaxed(&seat_of(self, self.ranks.crew[i])->failed);
+    EACH_OF (i, args.crew_count)
+        is_well &= i == 0 || !load_relaxed(&seat_of(self, self.ranks.crew[i])->failed);
     if (!__syncthreads_and(is_well))
         return false;
     if (threadIdx.x == 0) {
@@ -70,8 +71,8 @@ static DEVICE bool end_round(const collective_args &args, Block &self, uint32_t 
     if ((is_final && args.own.order && !await_proxies(args, self)) ||
         !is_crew_still_there(args, self))
         return false;
-    EACH_OF(i, args.courses[self.course].is_shared_out ? args.near_count : 0U)
-    store_relaxed(&station_of(args)->claimed[i], 0U);
+    EACH_OF (i, args.courses[self.course].is_shared_out ? args.near_count : 0U)
+        store_relaxed(&station_of(args)->claimed[i], 0U);
     release_crew(args, self, round, is_final);
     return !goes_on || admit_next_round(args, self, round);
 }

@@ -28,7 +28,7 @@ static DEVICE bool is_admitted(const Block &self, int near, uint32_t *note) {
 
 static DEVICE bool admit_crew(const collective_args &args, Block &self) {
     bool is_well = true;
-    EACH_OF(i, uint32_t(args.crew_count * DESCRIPTOR_WORDS)) {
+    EACH_OF (i, uint32_t(args.crew_count * DESCRIPTOR_WORDS)) {
         const int member = i / DESCRIPTOR_WORDS, word = i % DESCRIPTOR_WORDS;
         const int near = self.ranks.crew[member];
         uint32_t note = 0;
@@ -48,7 +48,7 @@ static DEVICE bool admit_crew(const collective_args &args, Block &self) {
 static DEVICE bool await_last_run(const collective_args &args, Block &self) {
     return await(args, [&] {
         bool is_ready = true;
-        EACH_OF(near, args.near_count) {
+        EACH_OF (near, args.near_count) {
             const neighbour &peer = self.ranks.near[near];
             if (!peer.post || peer.seat)
                 continue;
@@ -83,7 +83,7 @@ static DEVICE void post_notices(const collective_args &args, Block &self, uint32
 static DEVICE bool take_notices(const collective_args &args, Block &self) {
     return await(args, [&] {
         bool is_ready = true;
-        EACH_OF(i, uint32_t(args.near_count * DESCRIPTOR_WORDS)) {
+        EACH_OF (i, uint32_t(args.near_count * DESCRIPTOR_WORDS)) {
             const int near = i / DESCRIPTOR_WORDS, word = i % DESCRIPTOR_WORDS;
             const uint64_t found =
                 load_acquire(notice_in(self.ranks.near[near].heard, self.run, near) + word);
@@ -119,7 +119,7 @@ static DEVICE bool agrees(const collective_args &args, const Block &self, int ne
 /* All near blocks see the same notices, and so choose alike. */
 static DEVICE bool choose_course(const collective_args &args, Block &self) {
     bool agree = true, all_offer = true, any_stages = false;
-    EACH_OF(near, args.near_count) {
+    EACH_OF (near, args.near_count) {
         agree &= agrees(args, self, near);
         all_offer &= (self.parts[near].flags & PART_OFFERS) != 0;
         any_stages |= self.ranks.near[near].seat && self.parts[near].flags & PART_STAGES_ANY;
@@ -128,8 +128,8 @@ static DEVICE bool choose_course(const collective_args &args, Block &self) {
         return false;
     all_offer = __syncthreads_and(all_offer);
     any_stages = __syncthreads_or(any_stages);
-    EACH_OF(i, all_offer ? 2U * args.near_count : 0)
-    resolve(self, i / 2, i % 2);
+    EACH_OF (i, all_offer ? 2U * args.near_count : 0)
+        resolve(self, i / 2, i % 2);
     if (threadIdx.x == 0) {
         self.course = !all_offer ? COURSE_PLAIN : any_stages ? COURSE_MAPPED_STAGED : COURSE_MAPPED;
         for (int i = 0; any_stages && i < args.crew_count; i++)
@@ -164,8 +164,8 @@ static DEVICE void load_tables(const collective_args &args, Block &self) {
     const block_range *tables =
         (const block_range *)seat_of(self, self.near)->notes[self.parts[self.near].tables];
     const bool fits = args.size <= NEAR_MOST_RANKS;
-    EACH_OF(i, fits ? 2U * args.size : 0)
-    self.table_room[i] = tables[i];
+    EACH_OF (i, fits ? 2U * args.size : 0)
+        self.table_room[i] = tables[i];
     if (threadIdx.x == 0)
         self.tables = fits ? self.table_room : tables;
 }
@@ -224,7 +224,7 @@ static DEVICE bool admit(const collective_args &args, Block &self) {
 }
 
 static DEVICE void hail_proxies(const collective_args &args, const Block &self) {
-    EACH_OF(i, args.crew_count) {
+    EACH_OF (i, args.crew_count) {
         ferry *hail = &seat_of(self, self.ranks.crew[i])->ferry;
         store_relaxed(&hail->order, self.parts[self.ranks.crew[i]].order);
         store_release(&hail->begun, self.run);

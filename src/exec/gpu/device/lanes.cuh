@@ -182,7 +182,7 @@ static DEVICE Outcome move_in_slots(const collective_args &args, Block &self,
     const program_port *ports = ports_of(self.plan) + step.first_port;
     /* A rank that has given up may have its buffers back soon. */
     bool is_ready = threadIdx.x != blockDim.x - 1 || !is_closed(args, self);
-    EACH_OF(i, step.ports) {
+    EACH_OF (i, step.ports) {
         const program_port &port = ports[i];
         const uint32_t message = message_of(port, now);
         move.is_partial[i] = port.form == ALLFOLD_FORM_PARTIAL;
@@ -204,9 +204,9 @@ static DEVICE Outcome move_in_slots(const collective_args &args, Block &self,
                          !check_fit(args, *ports, now.block_count)))
         return FAILED;
     compute(args, self);
-    EACH_OF(i, step.ports)
-    if (ports[i].post)
-        pass_on(args, self, ports[i], i >= step.reads, now);
+    EACH_OF (i, step.ports)
+        if (ports[i].post)
+            pass_on(args, self, ports[i], i >= step.reads, now);
     if (threadIdx.x == 0 && time_now() - self.beat_at > 10 * MILLISECONDS) {
         self.beat_at = time_now();
         store_relaxed(&seat_of(self, self.near)->hold_up.beats, uint32_t(self.beat_at));
@@ -259,8 +259,8 @@ static DEVICE Outcome run_move(const collective_args &args, Block &self, uint32_
  * Returns false if the run must be given up. */
 static DEVICE bool run_lanes(const collective_args &args, Block &self, uint32_t first,
                              uint32_t end) {
-    EACH_OF(lane, ALLFOLD_PLAN_LANES)
-    self.lanes[lane] = {self.plan->lane_length[lane] ? first : end, 0, 0};
+    EACH_OF (lane, ALLFOLD_PLAN_LANES)
+        self.lanes[lane] = {self.plan->lane_length[lane] ? first : end, 0, 0};
     __syncthreads();
     for (Patience patience = {};;) {
         bool is_done = true;

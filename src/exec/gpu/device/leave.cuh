@@ -15,7 +15,7 @@ static DEVICE_APART void close_run(const collective_args &args) {
     __syncthreads();
     const bool is_exposed =
         is_of_run(load_relaxed(notice_in(args.inbox, self.run, self.ranks.crew[0])), self.run);
-    EACH_OF(near, args.near_count) {
+    EACH_OF (near, args.near_count) {
         const neighbour &peer = self.ranks.near[near];
         if (peer.post && (peer.seat || (is_exposed && peer.is_mapped)))
             store_release(&((inbox *)peer.post)->closed[self.run % 2], self.run);
@@ -52,10 +52,10 @@ static DEVICE bool is_last_to_leave(const collective_args &args, Block &self, bo
 static DEVICE bool is_crew_still_there(const collective_args &args, const Block &self) {
     const uint32_t &admitted_at = self.parts[self.ranks.crew[0]].admitted_at;
     bool is_there = true;
-    EACH_OF(i, args.crew_count)
-    if (i > 0 && uint32_t(time_now() / TICKS) - admitted_at > GRACE / TICKS)
-        is_there &=
-            !(load_relaxed(&seat_of(self, self.ranks.crew[i])->gate.forced) & GATE_RELEASED);
+    EACH_OF (i, args.crew_count)
+        if (i > 0 && uint32_t(time_now() / TICKS) - admitted_at > GRACE / TICKS)
+            is_there &=
+                !(load_relaxed(&seat_of(self, self.ranks.crew[i])->gate.forced) & GATE_RELEASED);
     return args.crew_count == 1 || __syncthreads_and(is_there);
 }
 
@@ -73,7 +73,7 @@ static DEVICE void release_crew(const collective_args &args, Block &self, uint32
         leave_copy(args.courses[self.course].programs);
     if (is_final && threadIdx.x == 0)
         station_of(args)->runs = self.run;
-    EACH_OF(i, args.crew_count > 1 || self.has_reported ? args.crew_count : 0U) {
+    EACH_OF (i, args.crew_count > 1 || self.has_reported ? args.crew_count : 0U) {
         const int near = self.ranks.crew[i];
         seat *place = seat_of(self, near);
         if (self.has_reported)

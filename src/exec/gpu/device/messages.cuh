@@ -43,7 +43,8 @@ static DEVICE void copy_packet(char *to, const char *from) {
 }
 
 static DEVICE void copy(char *to, const char *from, uint64_t bytes) {
-    const uint64_t whole = bytes - bytes % PACKET_BYTES, stride = uint64_t(blockDim.x) * PACKET_BYTES;
+    const uint64_t whole = bytes - bytes % PACKET_BYTES,
+                   stride = uint64_t(blockDim.x) * PACKET_BYTES;
     uint64_t at = uint64_t(threadIdx.x) * PACKET_BYTES;
     if (((uint64_t)to | (uint64_t)from) % PACKET_BYTES == 0)
         for (; at + (DEPTH - 1) * stride < whole; at += DEPTH * stride) {

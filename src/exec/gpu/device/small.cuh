@@ -208,8 +208,8 @@ static DEVICE bool enter_small(const collective_args &args, Block &self) {
     if (args.near_count > args.crew_count)
         return await_last_run(args, self);
     bool agree = true;
-    EACH_OF(near, args.near_count)
-    agree &= agrees(args, self, near);
+    EACH_OF (near, args.near_count)
+        agree &= agrees(args, self, near);
     return __syncthreads_and(agree);
 }
 
