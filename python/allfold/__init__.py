@@ -1,0 +1,1 @@
+"""Collective communications on host and CUDA memory."""
