@@ -382,6 +382,24 @@ allfold_status allfold_request_wait(allfold_request *request);
 /* Sets `*done`. If the call has ended, this frees the request and returns the call's status. */
 allfold_status allfold_request_test(allfold_request *request, int *done);
 
+/* Start from ALLFOLD_WAITER_INIT. */
+typedef struct allfold_waiter {
+    size_t struct_size;
+    /* Returns 0 to go on. Anything else fails the communicator as allfold_comm_abort does, which
+     * ends the wait. It must not use a communicator or a request that the thread waits for. */
+    int (*function)(void *context);
+    void *context;
+    uint32_t interval_us; /* between calls; with 0 the thread still sleeps, for 100 us at a time */
+} allfold_waiter;
+
+#define ALLFOLD_WAITER_INIT                                                                        \
+    { sizeof(allfold_waiter), NULL, NULL, 0 }
+
+/* From now on the calling thread calls the waiter's function again and again whenever it waits in
+ * allfold for longer than a short spin. The waiter is not copied, and NULL sets none. Returns the
+ * one that was set before, so that a library can put it back. */
+const allfold_waiter *allfold_waiter_set(const allfold_waiter *waiter);
+
 /* ---- Asking ---- */
 
 /* Start from ALLFOLD_CHOICE_INIT. */

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
+#include "base/waiter.h"
 #include "control/job_state.h"
 #include "control/rendezvous.h"
 #include "net/socket.h"
@@ -36,6 +37,14 @@ static void end(enrolment *self, allfold_status status) {
     if (!self->ended)
         failure_keep(&self->result, status);
     self->ended = true;
+}
+
+static void attend(enrolment *self) {
+    allfold_status status = loop_attend();
+    if (status != ALLFOLD_OK)
+        end(self, error_set(status, "start-up: %s: %s",
+                            overlay_rank_name(self->overlay, self->overlay->rank).chars,
+                            allfold_last_error()));
 }
 
 static const char *host_name(const enrolment *self) {
@@ -141,7 +150,7 @@ static allfold_status await_table(enrolment *self) {
     int64_t asked = 0, expired = 0;
     text silent = {0};
     text_add(&silent, "%s, at %s, has stopped answering", host_name(self), self->place->name);
-    for (; !self->ended; loop_wait()) {
+    for (; !self->ended; attend(self)) {
         int64_t now = loop_now();
         if (!asked && now >= self->warn_at) {
             asked = now;
@@ -194,7 +203,7 @@ static text explain_absence(const enrolment *self) {
 static void pause_a_turn(enrolment *self) {
     if (!self->answered && loop_now() >= self->warn_at)
         warn(self, explain_absence(self).chars);
-    loop_wait();
+    attend(self);
 }
 
 /* Once the hello is out, hanging up would look like a death: only the deadline ends that wait. */
@@ -202,7 +211,8 @@ static void try_address(enrolment *self, const address *to, int64_t patience) {
     dial *attempt = &self->attempt;
     self->tried = *to;
     dial_start(attempt, socket_dial(to), &self->who, sizeof self->who);
-    while (attempt->line && loop_now() < MAX(self->deadline, attempt->since + LOOP_TICK) &&
+    while (attempt->line && !self->ended &&
+           loop_now() < MAX(self->deadline, attempt->since + LOOP_TICK) &&
            (attempt->greeted || loop_now() - attempt->since < patience))
         pause_a_turn(self);
     dial_expire(attempt);
@@ -226,6 +236,7 @@ static allfold_status try_addresses(enrolment *self, int round) {
         try_address(self, &list->of[i], patience);
         if (self->admitted)
             return ALLFOLD_OK;
+        TRY(failure_raise(&self->result));
         errno = self->attempt.cause;
         if (socket_is_exhausted(errno))
             return socket_error("reach the other ranks");
@@ -250,8 +261,14 @@ static allfold_status rest(enrolment *self, int round) {
         warn(self, explain_absence(self).chars);
     if (self->place->addresses.count == 0)
         pause = 250 * MILLISECOND;
+    for (int64_t until = clock_now() + pause; clock_now() < until;) {
+        loop_unlock();
+        clock_sleep(waiter_bound(pause));
+        allfold_status status = waiter_call();
+        loop_lock();
+        TRY(status);
+    }
     loop_unlock();
-    clock_sleep(pause);
     bool stale = self->place->addresses.count == 0 || round % 32 == 31;
     allfold_status status = stale ? venue_refresh(self->place) : ALLFOLD_OK;
     loop_lock();

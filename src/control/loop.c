@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "base/thread.h"
 #include "base/util.h"
+#include "base/waiter.h"
 #include "net/auth.h"
 #include "net/descriptor.h"
 #include "net/socket.h"
@@ -60,6 +61,17 @@ static struct timespec wall_time_in(int64_t duration) {
 void loop_wait(void) {
     struct timespec until = wall_time_in(2 * LOOP_TICK);
     pthread_cond_timedwait(&turned, &lock, &until);
+}
+
+allfold_status loop_attend(void) {
+    struct timespec until = wall_time_in(waiter_bound(2 * LOOP_TICK));
+    pthread_cond_timedwait(&turned, &lock, &until);
+    if (!waiter_is_due())
+        return ALLFOLD_OK;
+    loop_unlock();
+    allfold_status status = waiter_call();
+    loop_lock();
+    return status;
 }
 
 int64_t loop_now(void) {

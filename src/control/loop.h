@@ -19,6 +19,10 @@ void loop_unlock(void);
 /* Gives up the lock until the thread has made a turn, which it does at least once a tick. */
 void loop_wait(void);
 
+/* The same for a wait that depends on other ranks: it may end sooner, to call the thread's waiter.
+ * Returns what that decides. */
+allfold_status loop_attend(void);
+
 /* A clock that all but stands still while the process does, so that one that was stopped blames
  * nobody for the time that it missed. It is never 0. */
 int64_t loop_now(void);

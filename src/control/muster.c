@@ -143,7 +143,7 @@ static void take_part(job *self, const signature *call) {
     muster_tick(self);
     news_send(self->overlay);
     while (is_open(self))
-        loop_wait();
+        verdict_wait(self->watch);
 }
 
 /* Or a later call of a group would still agree with either kind. */

@@ -103,7 +103,7 @@ static allfold_status check_health(job *self, job_roll roll) {
 allfold_status roll_await(job *self, job_roll roll, int64_t deadline) {
     int64_t timeout = self->overlay->values->of[SETTING_TIMEOUT].number;
     int64_t start = loop_now(), warn_at = start + protocol_warning_time(timeout);
-    for (;; loop_wait()) {
+    for (;; verdict_wait(self->watch)) {
         int unlinked = bond_find_unlinked(self);
         int peer = unlinked >= 0 ? unlinked : find_absent(self, roll);
         if (peer < 0)

@@ -155,7 +155,7 @@ static allfold_status run(swap *self) {
     int64_t start = loop_now(), timeout = owner->overlay->values->of[SETTING_TIMEOUT].number;
     bool warned = false;
     TRY(gate_open(&self->gate, owner->overlay->local_listener));
-    for (int peer; (peer = advance_all(self)) >= 0; loop_wait()) {
+    for (int peer; (peer = advance_all(self)) >= 0; verdict_wait(owner->watch)) {
         TRY(verdict_ends_start_up(owner->watch));
         if (!warned && loop_now() - start >= protocol_warning_time(timeout)) {
             warned = true;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
+#include "base/waiter.h"
 #include "control/overlay.h"
 #include "control/watch_state.h"
 
@@ -86,6 +87,19 @@ allfold_status watch_fail(watch *self, allfold_status status) {
         status = watch_status(self);
     loop_unlock();
     return status;
+}
+
+void watch_call_waiter(watch *self) {
+    allfold_status status = watch_failed(self) ? ALLFOLD_OK : waiter_call();
+    if (status != ALLFOLD_OK)
+        watch_fail(self, status);
+}
+
+void verdict_wait(watch *self) {
+    if (watch_failed(self))
+        loop_wait();
+    else if (loop_attend() != ALLFOLD_OK)
+        verdict_confess(self, ALLFOLD_ERR_ABORTED);
 }
 
 allfold_status verdict_ends_start_up(watch *self) {

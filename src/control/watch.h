@@ -120,6 +120,9 @@ allfold_status watch_status(watch *self);
  * unless it has failed already. Returns watch_status. */
 allfold_status watch_fail(watch *self, allfold_status status);
 
+/* For a thread that waits for this communicator: calls its waiter, which may fail that. */
+void watch_call_waiter(watch *self);
+
 /* An executor saw that ranks differ in call `sequence`. A failure follows within about a second,
  * once the ranks have compared their calls. Saying it again is harmless. */
 void watch_dispute(watch *self, uint32_t sequence);

@@ -135,6 +135,9 @@ text verdict_place(const watch *self);
  * fails right after its own start-up does not fail that of the others. */
 allfold_status verdict_ends_start_up(watch *self);
 
+/* loop_attend, for a thread whose waiter may fail this communicator. */
+void verdict_wait(watch *self);
+
 /* ---- departure.c ---- */
 
 void departure_announce(watch *self);

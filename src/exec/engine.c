@@ -165,6 +165,8 @@ static allfold_status run_to_end(engine *self, patience waiting) {
             return self->executor.status;
         else if (!patience_linger(&waiting))
             doze(self);
+        if (UNLIKELY(patience_has_spun(&waiting)))
+            watch_call_waiter(self->watch);
     }
 }
 

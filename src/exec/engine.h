@@ -98,6 +98,9 @@ void engine_attend(engine *const *engines, int count, goal *wanted);
 /* Advances the engine until the flag of a task or a message is up. */
 void engine_await(engine *self, const atomic_bool *ended);
 
+/* For a thread that waits for the engine without driving it: see watch_call_waiter. */
+void engine_call_waiter(engine *self);
+
 /* The same for a task; with NULL, until all tasks and messages have ended. */
 void engine_wait(engine *self, queued_task *queued);
 

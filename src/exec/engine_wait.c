@@ -63,6 +63,21 @@ static bool drive_each(engine *const *engines, int count) {
     return moved;
 }
 
+void engine_call_waiter(engine *self) {
+    watch_call_waiter(self->watch);
+}
+
+static void call_waiter(engine *const *engines, int count) {
+    if (count == 1) {
+        engine_call_waiter(engines[0]);
+    } else if (waiter_call() != ALLFOLD_OK) {
+        failure cause;
+        failure_keep(&cause, ALLFOLD_ERR_ABORTED);
+        for (int i = 0; i < count; i++)
+            watch_fail(engines[i]->watch, failure_raise(&cause));
+    }
+}
+
 void engine_attend(engine *const *engines, int count, goal *wanted) {
     int64_t look_due = 0;
     patience fresh = engines[0]->fresh;
@@ -79,6 +94,8 @@ void engine_attend(engine *const *engines, int count, goal *wanted) {
             doze(engines[0], wanted);
             look_out(engines[0], &look_due);
         }
+        if (UNLIKELY(patience_has_spun(&waiting)))
+            call_waiter(engines, count);
     }
     for (int i = 0; i < count; i++)
         stop_driving(engines[i]);

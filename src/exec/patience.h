@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "base/waiter.h"
 
 /* A sleep ends by itself after this long, so that even a lost wake-up only delays. */
 #define LONG_SLEEP (50 * MILLISECOND)
@@ -35,8 +36,12 @@ static inline bool patience_linger(patience *self) {
     return true;
 }
 
+static inline bool patience_has_spun(const patience *self) {
+    return self->since != 0;
+}
+
 static inline void patience_sleep(struct pollfd *descriptors, int count, int64_t longest) {
-    struct timespec limit = clock_timespec(longest);
+    struct timespec limit = clock_timespec(waiter_bound(longest));
     ppoll(descriptors, (nfds_t)count, &limit, NULL);
 }
 

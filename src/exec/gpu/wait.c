@@ -47,6 +47,8 @@ static void poll_once(gpu *self, int64_t now) {
 static void linger(gpu *self, int64_t start) {
     int64_t now = clock_now();
     poll_once(self, now);
+    if (now - start > NAP)
+        watch_call_waiter(self->comm.watch);
     if (now - start < YIELD_TIME)
         sched_yield();
     else

@@ -138,8 +138,10 @@ static void await_news(gathering *self) {
     }
     for (const encounter *each = self->open; each; each = each->next)
         engine_hand_over(each->engine);
-    while (!has_any_heard(&self->goal))
+    while (!has_any_heard(&self->goal)) {
         clock_sleep(NAP);
+        engine_call_waiter(self->open->engine);
+    }
 }
 
 void messages_meet(const message_batch *batches, int count) {
