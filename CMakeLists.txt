@@ -8,6 +8,7 @@ project(allfold VERSION ${version} LANGUAGES C
 
 option(ALLFOLD_TESTS "Build the tests" OFF)
 option(ALLFOLD_WERROR "Treat warnings as errors" OFF)
+set(ALLFOLD_TEST_PYTHON python3 CACHE STRING "The Python that has what the package's tests import")
 set(ALLFOLD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

@@ -1,5 +1,4 @@
 # Tests of the drop-in layers that need the Python package, or packages from PyPI.
-set(ALLFOLD_TEST_PYTHON python3 CACHE STRING "The Python that has what those tests import")
 
 # allfold_package_test(NAME SCRIPT [LABEL...]) runs a script on the harness of tests/cli. Tests
 # with the label "heavy" are left to `./dev layers`.
