@@ -5,7 +5,7 @@
 #include "cli/launch/launch.h"
 #include "cli/options.h"
 
-enum { OPTION_RANKS, OPTION_KEEP_GOING, OPTION_NO_BIND };
+enum { OPTION_RANKS, OPTION_KEEP_GOING, OPTION_NO_BIND, OPTION_NCCL };
 
 static exit_code become_program(char **program) {
     CLI_TRY(environment_prepare_for_launcher());
@@ -22,6 +22,8 @@ static exit_code run(const arguments *given) {
                               .no_bind = given->values[OPTION_NO_BIND] != NULL};
     if (!request.program[0])
         return cli_misuse("name a program, as in: allfold run -n 4 -- ./train");
+    if (given->values[OPTION_NCCL])
+        CLI_TRY(environment_put_nccl_first());
     if (ranks > 0)
         return launch_job(&request);
     if (request.keep_going || request.no_bind)
@@ -39,12 +41,14 @@ const command command_run = {
         "ALLFOLD_TOKEN. Each gets an equal share of the cores when they fit. Signals are passed\n"
         "on, lines of output stay whole, and rank 0 reads standard input. When a rank fails, the\n"
         "others have 2.5 s to end by themselves.\n\n"
-        "Without -n it only sets ALLFOLD_TOKEN, if that is unset, and becomes PROGRAM.",
+        "Without -n it only sets ALLFOLD_TOKEN, if that is unset, and what --nccl needs, and\n"
+        "becomes PROGRAM.",
     .options =
         {
             [OPTION_RANKS] = {"ranks", "n", "N", "how many ranks to start"},
             [OPTION_KEEP_GOING] = {"keep-going", NULL, NULL, "let the others live when one fails"},
             [OPTION_NO_BIND] = {"no-bind", NULL, NULL, "let every rank use all cores"},
+            [OPTION_NCCL] = {"nccl", NULL, NULL, "serve the program's NCCL calls by allfold"},
         },
     .takes_program = true,
     .run = run,

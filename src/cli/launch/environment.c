@@ -1,6 +1,9 @@
-/* Sets the variables by which ranks find and trust each other. */
+/* Sets the variables by which ranks find and trust each other, and find the NCCL layer. */
 #include "cli/launch/environment.h"
 
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +11,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "allfold.h"
 #include "base/util.h"
 
 /* The library reads names in any letter case, so this does too. */
@@ -83,4 +87,34 @@ bool environment_is_of_a_rank(void) {
 /* Below a launcher, each rank would draw a token of its own and refuse all others. */
 exit_code environment_prepare_for_launcher(void) {
     return is_set("ALLFOLD_TOKEN") || environment_is_of_a_rank() ? EXIT_OK : set_token();
+}
+
+static exit_code put_first(const char *name, const char *entry) {
+    const char *rest = getenv(name);
+    char *list = NULL;
+    if (asprintf(&list, "%s%s%s", entry, rest && *rest ? ":" : "", rest ? rest : "") < 0)
+        return cli_fail("out of memory");
+    exit_code code = setenv(name, list, 1) == 0 ? EXIT_OK : cli_fail("cannot set %s: %m", name);
+    free(list);
+    return code;
+}
+
+/* A DT_RPATH, which PyTorch has, comes before LD_LIBRARY_PATH; only a preloaded library wins over
+ * it. The path serves those who open libnccl.so. AddressSanitizer would refuse to start behind any
+ * preloaded library, though this one replaces nothing that it watches. */
+exit_code environment_put_nccl_first(void) {
+    char own[PATH_MAX], file[PATH_MAX + 32];
+    Dl_info library;
+    if (!dladdr(allfold_version(), &library) || !realpath(library.dli_fname, own))
+        return cli_fail("cannot find where liballfold.so is installed");
+    snprintf(file, sizeof file, "%s/allfold/nccl/libnccl.so.2", dirname(own));
+    if (access(file, R_OK) != 0)
+        return cli_fail("cannot read %s: %m", file);
+    if (strpbrk(file, " :;"))
+        return cli_fail("the loader cannot preload %s, whose path has a space, colon or semicolon; "
+                        "install allfold elsewhere",
+                        file);
+    CLI_TRY(put_first("LD_PRELOAD", file));
+    CLI_TRY(put_first("LD_LIBRARY_PATH", dirname(file)));
+    return put_first("ASAN_OPTIONS", "verify_asan_link_order=0");
 }

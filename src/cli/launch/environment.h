@@ -13,6 +13,9 @@ exit_code environment_set_rank(int rank);
 /* Sets a token for the ranks that another launcher is about to start, unless there is one. */
 exit_code environment_prepare_for_launcher(void);
 
+/* Makes this process's children load allfold's libnccl.so.2 in place of any other. */
+exit_code environment_put_nccl_first(void);
+
 /* Whether some launcher has started this process as a rank. */
 bool environment_is_of_a_rank(void);
 
