@@ -37,11 +37,11 @@ static ncclResult_t settle(ncclComm_t comm, allfold_comm *inner) {
 /* The handle is out before the ranks meet, so that another thread can abort it. */
 static ncclResult_t launch(job *first, ncclComm_t child, ncclComm_t *made) {
     failure cause = {0};
-    *made = child;
+    __atomic_store_n(made, child, __ATOMIC_RELEASE);
     ncclResult_t result = failure_keep(&cause, group_add_jobs(first));
     if (cause.result == ncclSuccess || group_is_open())
         return result;
-    *made = NULL;
+    __atomic_store_n(made, NULL, __ATOMIC_RELEASE);
     if (child)
         ncclCommAbort(child);
     return failure_raise(&cause);
@@ -50,7 +50,7 @@ static ncclResult_t launch(job *first, ncclComm_t child, ncclComm_t *made) {
 static ncclResult_t clear(ncclComm_t *made, const char *function) {
     if (!made)
         return FAIL(ncclInvalidArgument, "%s: the place for the result is NULL", function);
-    *made = NULL;
+    __atomic_store_n(made, NULL, __ATOMIC_RELEASE);
     return ncclSuccess;
 }
 
