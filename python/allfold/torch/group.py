@@ -1,0 +1,95 @@
+"""Makes the backend of a process group."""
+
+import atexit
+import functools
+import os
+import sys
+import threading
+from types import ModuleType
+from typing import Any
+
+import torch.distributed as dist
+
+from allfold.torch import build
+
+
+def _close_all(native: ModuleType) -> None:
+    hidden = native.close_all()
+    if hidden:
+        # An exception here would leave the exit status at 0.
+        print(hidden, file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        os._exit(1)
+
+
+@functools.cache
+def _native() -> ModuleType:
+    native = build.load()
+    atexit.register(_close_all, native)
+    return native
+
+
+def _answer_tickets(store: Any, unique_id: bytes, stop: threading.Event) -> None:
+    answered = store.add("allfold/answered", 0)
+    while not stop.wait(0.005):
+        drawn = store.add("allfold/tickets", 0)
+        for ticket in range(answered + 1, drawn + 1):
+            store.set(f"allfold/id/{ticket}", unique_id)
+        if drawn > answered:
+            answered = store.add("allfold/answered", drawn - answered)
+
+
+def _meet(options: Any) -> Any:
+    """A store keeps its keys when a job restarts or makes its group anew, and an id serves once.
+
+    So each rank draws a ticket that nobody has had, and rank 0 answers those.
+    """
+    native, store = _native(), options.store
+    place = options.group_rank, options.group_size, options.timeout
+    if options.group_rank != 0:
+        ticket = store.add("allfold/tickets", 1)
+        try:
+            unique_id = store.get(f"allfold/id/{ticket}")
+        except RuntimeError as error:
+            raise dist.DistBackendError(
+                f"allfold: rank {options.group_rank} has not heard from rank 0 at start-up: {error}"
+            ) from error
+        return native.join(unique_id, *place, lambda: None)
+    unique_id, stop = native.create_unique_id(), threading.Event()
+    answering = threading.Thread(target=_answer_tickets, args=(store, unique_id, stop), daemon=True)
+
+    def stop_answering() -> None:
+        stop.set()
+        answering.join()
+
+    answering.start()
+    try:
+        return native.join(unique_id, *place, stop_answering)
+    finally:
+        stop_answering()
+
+
+def _world() -> Any:
+    """The default group's backend, if that is allfold's."""
+    world: Any = dist.group.WORLD
+    backends = (world._get_backend(device) for device in world._device_types)
+    return next((each for each in backends if isinstance(each, _native().Backend)), None)
+
+
+def _become_default_backend() -> None:
+    """PyTorch 2.11 takes Gloo for the default of "cpu:allfold,cuda:allfold", and hides the group."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "_new_process_group_helper":
+        frame = frame.f_back
+    group, config = frame.f_locals.get("pg"), frame.f_locals.get("backend_config")
+    if group and config and set(config.get_device_backend_map().values()) == {"allfold"}:
+        group._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
+
+
+def create(options: Any) -> Any:
+    if not hasattr(options, "process_group"):
+        _become_default_backend()
+    # A part of the world shares its connections, and its errors name the ranks of both.
+    ranks = options.global_ranks_in_group
+    world = _world() if ranks else None
+    return world.derive(ranks, options.timeout) if world else _meet(options)
