@@ -92,3 +92,48 @@ need_lint_tools() {
     "$1/bin/pip" install --quiet --disable-pip-version-check -r .ci/requirements.txt
     cp .ci/requirements.txt "$1/requirements.txt"
 }
+
+# need_python DIRECTORY: sets `python` to an interpreter for the package's tests. It is that of a
+# virtual environment there, with NumPy, unless none can be made.
+need_python() {
+    need_commands python3
+    python=$(realpath -sm "$1/bin/python")
+    [[ ! -e $1/ready ]] || return 0
+    local headers
+    headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
+    [[ -f $headers/Python.h ]] || want_packages python3-dev
+    python3 -c 'import ensurepip' 2>/dev/null || want_packages python3-venv
+    if python3 -m venv --system-site-packages "$1" >&2 &&
+        pip_install --retries 1 --timeout 15 numpy; then
+        touch "$1/ready"
+    else
+        echo "dev: going on without NumPy; tests that need it will be skipped" >&2
+        [[ -x $python ]] || python=$(command -v python3)
+    fi
+}
+
+pip_install() {
+    "$python" -m pip install --quiet --disable-pip-version-check --no-compile "$@" >&2
+}
+
+# need_layer_tools DIRECTORY: what the layers' tests list in their packages.txt, and need_python.
+need_layer_tools() {
+    local name missing=()
+    while read -r name; do
+        [[ $(dpkg-query -W -f '${Status}' "$name" 2>/dev/null) == *" installed" ]] ||
+            missing+=("$name")
+    done < <(grep -hv '^#\|^$' tests/*/packages.txt)
+    ((${#missing[@]} == 0)) || want_packages "${missing[@]}"
+    need_python "$1"
+    [[ -e $1/ready ]] || die "the layers' tests need a virtual environment, and PyPI"
+}
+
+# need_layer_packages DIRECTORY: what they list in their requirements.txt. A second caller waits.
+need_layer_packages() (
+    flock 9
+    lists=(tests/*/requirements.txt)
+    cat "${lists[@]}" | cmp -s - "$1/requirements.txt" && exit
+    echo "dev: installing ${lists[*]}" >&2
+    pip_install "${lists[@]/#/--requirement=}"
+    cat "${lists[@]}" >"$1/requirements.txt"
+) 9>"$1/lock"

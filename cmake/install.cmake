@@ -2,7 +2,15 @@
 include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/allfold)
-install(TARGETS allfold EXPORT allfold)
+if(SKBUILD)
+  # A wheel would turn links into copies of the library, so the linker gets a script instead.
+  set_target_properties(allfold PROPERTIES VERSION 0)
+  install(TARGETS allfold EXPORT allfold LIBRARY NAMELINK_SKIP)
+  file(WRITE ${PROJECT_BINARY_DIR}/liballfold.so "INPUT(liballfold.so.0)\n")
+  install(FILES ${PROJECT_BINARY_DIR}/liballfold.so TYPE LIB)
+else()
+  install(TARGETS allfold EXPORT allfold)
+endif()
 install(DIRECTORY include/ TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 install(EXPORT allfold NAMESPACE allfold:: FILE allfold-config.cmake DESTINATION ${package_dir})

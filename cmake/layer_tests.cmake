@@ -3,15 +3,15 @@
 # allfold_package_test(NAME SCRIPT [LABEL...]) runs a script on the harness of tests/cli. Tests
 # with the label "heavy" are left to `./dev layers`.
 function(allfold_package_test name script)
-  add_test(NAME ${name} COMMAND ${ALLFOLD_TEST_PYTHON} -B ${script})
-  set(environment
-      PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli:${PROJECT_BINARY_DIR}/python
-      PYTHONDONTWRITEBYTECODE=1 TEST_BUILD=${PROJECT_BINARY_DIR} TEST_CMAKE=${CMAKE_COMMAND}
-      TEST_CC=${CMAKE_C_COMPILER})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 LABELS "${ARGN}"
-                       ENVIRONMENT "${environment}")
   # An interpreter that was built without a sanitizer cannot load a library that has one.
   if(ALLFOLD_SANITIZE)
-    set_tests_properties(${name} PROPERTIES DISABLED ON)
+    return()
   endif()
+  add_test(NAME ${name} COMMAND ${ALLFOLD_TEST_PYTHON} ${script})
+  set(environment
+      PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli:${PROJECT_BINARY_DIR}/python
+      PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/pycache TEST_BUILD=${PROJECT_BINARY_DIR}
+      TEST_CMAKE=${CMAKE_COMMAND} TEST_CC=${CMAKE_C_COMPILER})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900 LABELS "${ARGN}"
+                       ENVIRONMENT "${environment}")
 endfunction()

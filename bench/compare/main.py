@@ -93,6 +93,7 @@ def _parse_options() -> argparse.Namespace:
         help="conda-forge's MPI libraries, or the mpicc in PATH (default: the first that works)",
     )
     add("--gpu", action="store_true", help="against NCCL and Gloo instead; see --gpu --help")
+    add("--layers", action="store_true", help="the drop-in layers instead: --layers [NAME]")
     add("--json", action="store_true", help="report as JSON, with every round's time")
     add("--build", type=Path, required=True, help=argparse.SUPPRESS)
     add("--cache", type=Path, required=True, help=argparse.SUPPRESS)
@@ -155,6 +156,8 @@ def main() -> int:
         if "--gpu" in sys.argv:
             return 0 if gpu.compare() else 1
         options = _parse_options()
+        if options.layers:
+            raise CompareError("--layers must come first")
         with tempfile.TemporaryDirectory(prefix="compare-", dir=options.build.resolve()) as folder:
             return 0 if _compare(options, Path(folder)) else 1
     except (CompareError, OSError) as error:

@@ -126,7 +126,8 @@ class Calls:
 
     def _refuse(self, name: str, cause: object) -> ArgumentError:
         """Other ranks may have made the call, and must not take this rank's next one for it."""
-        _core.refuse(self._handle, KINDS.get(name, KINDS["barrier"]))
+        first_call = name.removesuffix("_object").removesuffix("_many")
+        _core.refuse(self._handle, KINDS.get(first_call, KINDS["barrier"]))
         refusal = ArgumentError(f"{name} on rank {self.rank}: {cause}")
         if (scope := scopes.get(get_ident())) and scope.depth and not scope.refusal:
             scope.refusal = refusal

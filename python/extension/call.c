@@ -156,6 +156,7 @@ static PyObject *advance(call *self, PyObject *blocks) {
         self->request = NULL;
         self->owner->pending--;
         self->owner->has_failed_call |= status != ALLFOLD_OK;
+        self->owner->has_told_failure |= !goes_on;
         give_back(self);
     }
     if (!goes_on)
