@@ -3,11 +3,11 @@
 # allfold_package_test(NAME SCRIPT [LABEL...]) runs a script on the harness of tests/cli. Tests
 # with the label "heavy" are left to `./dev layers`.
 function(allfold_package_test name script)
-  # An interpreter that was built without a sanitizer cannot load a library that has one.
   if(ALLFOLD_SANITIZE)
-    return()
+    add_test(NAME ${name} COMMAND sh -c "echo skipped: Python has no sanitizer && exit 77")
+  else()
+    add_test(NAME ${name} COMMAND ${ALLFOLD_TEST_PYTHON} ${script})
   endif()
-  add_test(NAME ${name} COMMAND ${ALLFOLD_TEST_PYTHON} ${script})
   set(environment
       PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli:${PROJECT_BINARY_DIR}/python
       PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/pycache TEST_BUILD=${PROJECT_BINARY_DIR}

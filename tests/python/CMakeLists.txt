@@ -1,8 +1,5 @@
 # Tests of the Python package, whose ranks are forked by ranks.py. The heavy ones need PyTorch, JAX
 # or CuPy, or build a wheel.
-if(ALLFOLD_SANITIZE)
-  return()
-endif()
 foreach(name collectives arrays objects requests lifetimes communicators guide emulated)
   allfold_package_test(python_${name} ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
 endforeach()
