@@ -4,7 +4,6 @@
 #include <Python.h>
 #include <c10/util/thread_name.h>
 
-#include <algorithm>
 #include <thread>
 
 namespace allfold_torch {
@@ -50,7 +49,7 @@ struct Alarm {
         for (bool goes_on = true; goes_on;) {
             std::this_thread::sleep_for(std::chrono::milliseconds(2));
             std::lock_guard locked(lock);
-            watched.erase(std::remove_if(watched.begin(), watched.end(), look_at), watched.end());
+            std::erase_if(watched, look_at);
             goes_on = !watched.empty();
         }
     }

@@ -38,8 +38,7 @@ c10::intrusive_ptr<Backend> Backend::create(std::shared_ptr<Communicator> commun
     auto made = c10::make_intrusive<Backend>(std::move(communicator), allfold_comm_rank(comm),
                                              allfold_comm_size(comm), timeout);
     std::lock_guard locked(living_lock);
-    auto is_gone = [](const auto &backend) { return backend.expired(); };
-    living.erase(std::remove_if(living.begin(), living.end(), is_gone), living.end());
+    std::erase_if(living, [](const auto &backend) { return backend.expired(); });
     living.emplace_back(made);
     return made;
 }
@@ -103,11 +102,19 @@ struct WithoutGil {
     }
 };
 
+// Closing waits for streams, which may stand behind a call of another communicator that is stalled.
+void Backend::release_streams() {
+    for (const Lane *lane : {&collectives_, &messages_})
+        lane->communicator->abort_if_queued();
+}
+
 // A receive cannot be cancelled, and programs leave some open for good.
 std::string Backend::close(bool is_patient) {
     if (process_ != getpid())
         return {};
     WithoutGil released;
+    if (getError() != c10d::ErrorType::SUCCESS)
+        release_streams();
     if (is_patient)
         backlog_->settle_collectives();
     if (!backlog_->settle_briefly()) {
@@ -135,15 +142,21 @@ Backend::~Backend() {
         fprintf(stderr, "%s\n", hidden.c_str());
 }
 
-std::string Backend::close_all() {
+std::string Backend::close_all(bool has_crashed) {
+    std::vector<c10::intrusive_ptr<Backend>> all;
     std::unique_lock locked(living_lock);
-    auto all = std::exchange(living, {});
+    for (const auto &each : living)
+        if (auto backend = each.lock(); backend && backend->process_ == getpid())
+            all.push_back(std::move(backend));
     locked.unlock();
+    auto has_failed = [](const auto &each) { return each->getError() != c10d::ErrorType::SUCCESS; };
+    if (has_crashed || std::any_of(all.begin(), all.end(), has_failed))
+        for (const auto &backend : all)
+            backend->release_streams();
     std::string hidden;
-    for (const auto &each : all)
-        if (auto backend = each.lock())
-            if (std::string text = backend->close(false); !text.empty())
-                hidden = text;
+    for (const auto &backend : all)
+        if (std::string text = backend->close(false); !text.empty())
+            hidden = text;
     return hidden;
 }
 

@@ -30,7 +30,7 @@ class Backend : public c10d::Backend {
     c10::intrusive_ptr<Backend> derive(const std::vector<int> &ranks, milliseconds timeout);
 
     // Closes every backend before the interpreter ends. Returns a failure that nobody has heard of.
-    static std::string close_all();
+    static std::string close_all(bool has_crashed);
 
     // ---- backend.cpp ----
     const std::string getBackendName() const override;
@@ -130,6 +130,7 @@ class Backend : public c10d::Backend {
     WorkPtr post(Message message);
     WorkPtr exchange(const std::vector<Message> &messages);
     void add_to_batch(const WorkPtr &work);
+    void release_streams();
     std::string close(bool is_patient);
 
     Lane collectives_, messages_;

@@ -66,6 +66,13 @@ void Communicator::free_ended_requests() {
     }
 }
 
+void Communicator::abort_if_queued() {
+    std::lock_guard locked(queue_lock_);
+    free_ended_requests();
+    if (!queued_.empty())
+        abort();
+}
+
 void Communicator::follow(const std::vector<allfold_request *> &requests, bool is_captured) {
     constexpr size_t most_idle = 64;
     std::lock_guard locked(queue_lock_);

@@ -39,6 +39,9 @@ class Communicator {
     allfold_status status();
     void abort();
 
+    // Aborts if a call on a stream has not ended.
+    void abort_if_queued();
+
     // Throws the failure that stands, if any.
     void vouch();
 

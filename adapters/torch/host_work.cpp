@@ -95,6 +95,7 @@ bool HostWork::wait(milliseconds timeout) {
     advance(true);
     if (failure_)
         std::rethrow_exception(failure_);
+    synchronize();
     return true;
 }
 

@@ -39,11 +39,6 @@ void order_streams(c10::Stream source, c10::Stream waiter) {
     reached.block(waiter);
 }
 
-void record_use(const Tensors &tensors, c10::Stream stream) {
-    for (const at::Tensor &tensor : tensors)
-        cuda().recordDataPtrOnStream(tensor.storage().data_ptr(), stream);
-}
-
 StreamWork::StreamWork(int rank, c10d::OpType type, Remains remains, c10::Stream stream,
                        std::shared_ptr<Communicator> communicator)
     : Work(rank, type), held_(std::move(remains.held)), results_(std::move(remains.results)),
@@ -55,9 +50,11 @@ StreamWork::StreamWork(int rank, c10d::OpType type, Remains remains, c10::Stream
     future_->markCompleted(results_);
 }
 
+// Without a wait, the allocator must keep the tensors from reuse while the stream needs them.
 StreamWork::~StreamWork() {
     try {
-        record_use(held_, stream_);
+        for (const at::Tensor &tensor : held_)
+            cuda().recordDataPtrOnStream(tensor.storage().data_ptr(), stream_);
     } catch (const std::exception &error) {
         TORCH_WARN("allfold: cannot keep the tensors of a call: ", error.what());
     }
@@ -87,6 +84,7 @@ bool StreamWork::wait(std::chrono::milliseconds timeout) {
 
 void StreamWork::synchronize() {
     ended_.block(current_stream(stream_.device()));
+    Work::synchronize();
     Tensors released;
     std::lock_guard locked(mutex_);
     released.swap(held_);

@@ -43,7 +43,4 @@ class StreamWork : public c10d::Work {
     std::shared_ptr<Communicator> communicator_;
 };
 
-// Keeps the memory of tensors that are about to be dropped from reuse while `stream` needs it.
-void record_use(const Tensors &tensors, c10::Stream stream);
-
 } // namespace allfold_torch

@@ -395,18 +395,15 @@ def subgroups_and_meshes_have_their_own_ranks():
         dist.broadcast(tensor := data(RANK, 8), ranks[-1], group=group)
         same(tensor, data(ranks[-1], 8))
 
-    ends = dist.new_group([0, LAST])
+    # With a device_id PyTorch takes other ways, and 2.11 splits no group without one.
+    world, halves = dist.group.WORLD, [list(RANKS[::2]), list(RANKS[1::2])]
+    bound, world.bound_device_id = world.bound_device_id, torch.device("cuda", DEVICE.index or 0)
+    half, ends = dist.split_group(split_ranks=halves), dist.new_group([0, LAST])
+    world.bound_device_id = bound
+    check_group(half, halves[RANK % 2])
     if RANK in (0, LAST):
         check_group(ends, [0, LAST])
         dist.destroy_process_group(ends)
-    halves = [list(RANKS[::2]), list(RANKS[1::2])]
-    # PyTorch 2.11 splits only a group that has a device_id.
-    if DEVICE.type == "cuda" or hasattr(dist, "set_timeout"):
-        check_group(dist.split_group(split_ranks=halves), halves[RANK % 2])
-    else:
-        check_half = dist.group.WORLD.split_group(halves[RANK % 2], group_name="half")
-        check_half.allreduce([tensor := data(RANK, 8)]).wait()
-        same(tensor, stacked(8)[halves[RANK % 2]].sum(0))
     width = 2 if SIZE % 2 == 0 else 1
     mesh = dist.init_device_mesh(DEVICE.type, (SIZE // width, width))
     check_group(mesh.get_group(0), list(RANKS[RANK % width :: width]))

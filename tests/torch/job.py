@@ -21,6 +21,7 @@ TIMEOUT = timedelta(seconds=int(os.environ.get("TEST_TIMEOUT", "60")))
 CHECKS = []
 
 warnings.simplefilter("ignore", FutureWarning)
+warnings.filterwarnings("ignore", "Sparse invariant")
 faulthandler.enable()
 
 

@@ -14,7 +14,7 @@ from allfold.torch import build
 
 
 def _close_all(native: ModuleType) -> None:
-    hidden = native.close_all()
+    hidden = native.close_all(hasattr(sys, "last_value"))
     if hidden:
         # An exception here would leave the exit status at 0.
         print(hidden, file=sys.stderr, flush=True)
