@@ -149,17 +149,22 @@ static ncclResult_t check_question(ncclComm_t comm, const void *answer, const ch
                   : FAIL(ncclInvalidArgument, "%s: the place for the result is NULL", function);
 }
 
+/* A blocking communicator is never in progress: PyTorch's watchdog would keep that as its state, and
+ * see no later failure. */
+static ncclResult_t find_state(ncclComm_t comm) {
+    if (comm->jobs > 0 && !comm->options.is_blocking)
+        return ncclInProgress;
+    if (comm->is_stopped)
+        return ncclSuccess;
+    if (comm->broken)
+        return failure_raise(comm->broken);
+    return comm->inner ? served(allfold.comm_status(comm->inner)) : ncclSuccess;
+}
+
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
     TRY(check_question(comm, state, __func__));
     pthread_mutex_lock(&comm_lock);
-    if (comm->jobs > 0)
-        *state = ncclInProgress;
-    else if (comm->is_stopped)
-        *state = ncclSuccess;
-    else if (comm->broken)
-        *state = failure_raise(comm->broken);
-    else
-        *state = served(allfold.comm_status(comm->inner));
+    *state = find_state(comm);
     pthread_mutex_unlock(&comm_lock);
     return ncclSuccess;
 }

@@ -8,7 +8,7 @@
 
 /* Programs also abort to clean up after their last call. A rank whose calls end within the grace
  * just leaves, since an abort would spoil that call on slower ranks. */
-enum { GRACE_MS = 100, PATIENCE_MS = 5000, GLANCE_MS = 10 };
+enum { GRACE_MS = 100, PATIENCE_MS = 2000, GLANCE_MS = 10 };
 
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static job *running; /* newest first */
@@ -110,7 +110,8 @@ static bool is_abandoned(const job *self) {
     return self->child && (self->child->is_closed || self->comms[0]->is_closed);
 }
 
-/* What an impatient job has not done in time, it does in the background. */
+/* A failure releases a stream within 2 s, unless that stands behind another communicator's stalled
+ * call. The job then ends in the background, so that the program can go on to abort that one. */
 static bool is_worth_waiting(const job *self, int64_t waited) {
     if (self->is_done || !self->is_awaited || is_abandoned(self))
         return false;

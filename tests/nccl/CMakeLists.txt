@@ -1,7 +1,8 @@
 # One program of NCCL calls, built with allfold's nccl.h and, where there is one, with NVIDIA's.
 find_path(NCCL_HEADER_DIR nccl.h PATHS /usr/local/cuda/include DOC "Where NVIDIA's nccl.h is")
 find_path(NCCL_CUDA_DIR cuda_runtime.h HINTS ${NCCL_HEADER_DIR} PATHS /usr/local/cuda/include)
-find_library(NCCL_LIBRARY nccl HINTS ${NCCL_HEADER_DIR}/../lib DOC "NVIDIA's libnccl.so")
+find_library(NCCL_LIBRARY nccl HINTS ${NCCL_HEADER_DIR}/../lib PATHS /usr/local/cuda/lib
+             DOC "NVIDIA's libnccl.so")
 set(real_version 0)
 if(NCCL_HEADER_DIR AND NCCL_CUDA_DIR)
   file(STRINGS ${NCCL_HEADER_DIR}/nccl.h line REGEX "^#define NCCL_VERSION_CODE [0-9]+")

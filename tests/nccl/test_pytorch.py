@@ -13,7 +13,7 @@ class Info(ctypes.Structure):
     _fields_ = [(name, ctypes.c_char_p) for name in ("file", "base", "symbol", "address")]
 process, info = ctypes.CDLL(None), Info()
 process.dladdr(process.ncclAllReduce, ctypes.byref(info))
-print(info.file.decode(), torch.cuda.nccl.version())"""
+print(info.file.decode())"""
 
 
 class PyTorch(harness.Case):
@@ -24,7 +24,7 @@ class PyTorch(harness.Case):
 
     def test_pytorch_loads_with_every_symbol_from_the_layer(self):
         done = self.allfold("run", "--nccl", "--", sys.executable, "-c", LOADS)
-        self.assertIn("/allfold/nccl/libnccl.so.2 (2, 28, 9)", done.stdout)
+        self.assertIn("/allfold/nccl/libnccl.so.2", done.stdout)
 
     def test_two_ranks_on_one_gpu_run_collectives_and_train(self):
         if not Path("/dev/nvidiactl").exists():

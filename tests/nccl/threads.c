@@ -93,7 +93,11 @@ static void *abort_soon(void *place) {
     while (!__atomic_load_n((ncclComm_t *)place, __ATOMIC_ACQUIRE))
         clock_sleep(MILLISECOND);
     clock_sleep(50 * MILLISECOND);
-    CHECK_NCCL(ncclCommAbort(__atomic_load_n((ncclComm_t *)place, __ATOMIC_ACQUIRE)));
+    ncclComm_t comm = __atomic_load_n((ncclComm_t *)place, __ATOMIC_ACQUIRE);
+    ncclResult_t state = ncclInProgress;
+    CHECK_NCCL(ncclCommGetAsyncError(comm, &state));
+    CHECK_NCCL(state); /* a blocking communicator is never in progress */
+    CHECK_NCCL(ncclCommAbort(comm));
     return NULL;
 }
 
@@ -144,6 +148,23 @@ static void play_revoking(void) {
     stream_finish((cuda_stream)pair[0].stream);
     CHECK_REFUSED(await_failure(pair[1].comm), ncclRemoteError, "rank 0");
     CHECK_NCCL(ncclCommDestroy(pair[1].comm));
+}
+
+/* The first abort finds its call behind one that only the second ends. */
+static void play_aborts_on_one_stream(void) {
+    ncclComm_t front[2], behind[2];
+    CHECK_NCCL(ncclCommInitAll(front, 2, (int[]){0, 0}));
+    CHECK_NCCL(ncclCommInitAll(behind, 2, (int[]){0, 0}));
+    CHECK_NCCL(
+        ncclAllReduce(pair[0].in, pair[0].out, 9, ncclInt, ncclSum, front[0], pair[0].stream));
+    CHECK_NCCL(
+        ncclAllReduce(pair[0].in, pair[0].out, 9, ncclInt, ncclSum, behind[0], pair[0].stream));
+    CHECK_NCCL(ncclCommAbort(behind[0]));
+    CHECK_NCCL(await_ready(front[0]));
+    CHECK_NCCL(ncclCommAbort(front[0]));
+    stream_finish((cuda_stream)pair[0].stream);
+    CHECK_NCCL(ncclCommDestroy(front[1]));
+    CHECK_NCCL(ncclCommDestroy(behind[1]));
 }
 
 static ncclResult_t try_alone(void *config) {
@@ -223,6 +244,7 @@ TEST(one_process_makes_ends_and_aborts_communicators) {
     PLAY(non_blocking);
     PLAY(configs);
     PLAY(revoking);
+    PLAY(aborts_on_one_stream);
     PLAY(aborts);
 }
 
