@@ -126,6 +126,10 @@ typedef enum allfold_memory {
     ALLFOLD_CUDA = 2
 } allfold_memory;
 
+/* The kind that a call finds for this pointer: pinned memory is host memory, and managed memory is
+ * CUDA memory. It never initialises CUDA. */
+allfold_memory allfold_memory_of(const void *pointer);
+
 /* Allocates a buffer that neighbouring ranks reach without staging. The call is local, and the
  * buffer serves every communicator. CUDA memory comes from the calling thread's current device. */
 allfold_status allfold_alloc(size_t bytes, allfold_memory kind, void **buffer);

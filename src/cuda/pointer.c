@@ -93,3 +93,9 @@ allfold_status pointer_kind(const void *send, const void *recv, allfold_memory *
     *kind = ALLFOLD_HOST;
     return ALLFOLD_OK;
 }
+
+allfold_memory allfold_memory_of(const void *pointer) {
+    allfold_memory kind = ALLFOLD_HOST;
+    pointer_kind(pointer, pointer, &kind);
+    return kind;
+}
