@@ -14,7 +14,7 @@ if(Python_FOUND)
   target_link_libraries(python_core PRIVATE allfold ${CMAKE_DL_LIBS})
   set_target_properties(python_core PROPERTIES OUTPUT_NAME _core SUFFIX .${Python_SOABI}.so
                         LIBRARY_OUTPUT_DIRECTORY ${package} C_VISIBILITY_PRESET hidden
-                        INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
+                        BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
   # The stable ABI has the buffer protocol from 3.11 on. Builds without a GIL have none.
   if(Python_VERSION VERSION_GREATER_EQUAL 3.11 AND NOT Python_SOABI MATCHES "[0-9]t-")
     target_compile_definitions(python_core PRIVATE Py_LIMITED_API=0x030b0000)
@@ -24,22 +24,30 @@ endif()
 
 if(SKBUILD)
   install(TARGETS python_core DESTINATION .)
-  install(FILES _allfold_torch.py DESTINATION ${SKBUILD_PLATLIB_DIR} OPTIONAL)
+  install(FILES _allfold_torch.py DESTINATION ${SKBUILD_PLATLIB_DIR})
   return()
 endif()
 
 # The same layout in the build tree, by links, so that PYTHONPATH=BUILD/python imports it.
-file(MAKE_DIRECTORY ${package}/share/allfold)
+function(link_into_package target name)
+  get_filename_component(folder ${CMAKE_CURRENT_BINARY_DIR}/${name} DIRECTORY)
+  file(MAKE_DIRECTORY ${folder})
+  get_filename_component(folder ${folder} REALPATH)
+  get_filename_component(target ${target} REALPATH)
+  file(RELATIVE_PATH target ${folder} ${target})
+  file(CREATE_LINK ${target} ${CMAKE_CURRENT_BINARY_DIR}/${name} SYMBOLIC)
+endfunction()
+
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.py allfold/*)
 list(FILTER modules EXCLUDE REGEX "__pycache__$")
 foreach(module IN LISTS modules)
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module}
-       SYMBOLIC)
+  link_into_package(${CMAKE_CURRENT_SOURCE_DIR}/${module} ${module})
 endforeach()
-file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
-file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib ${package}/lib SYMBOLIC)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/adapters/torch ${package}/share/allfold/torch SYMBOLIC)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/bin ${PROJECT_BINARY_DIR}/lib)
+link_into_package(${PROJECT_BINARY_DIR}/bin allfold/bin)
+link_into_package(${PROJECT_BINARY_DIR}/lib allfold/lib)
+link_into_package(${PROJECT_SOURCE_DIR}/include allfold/include)
+link_into_package(${PROJECT_SOURCE_DIR}/adapters/torch allfold/share/allfold/torch)
 
 # PyTorch finds the backend by the package's entry point.
 file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml entry_point REGEX "^allfold = .*torch")

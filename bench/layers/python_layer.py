@@ -79,7 +79,7 @@ def _measure(options: argparse.Namespace, comm: allfold.Comm) -> list[str]:
             took = statistics.median(each[name] for each in rounds)
             more = statistics.median(each[name] - each["C"] for each in rounds)
             verdict = f"under {TARGET_US} us: {'met' if more < TARGET_US else 'MISSED'}"
-            has_target = name in ("NumPy", "PyTorch")
+            has_target = name in ("NumPy", "PyTorch")  # The C call allocates nothing.
             lines += [f"| {label} | {name} | {took:.2f} | {more:.2f} | {verdict * has_target} |"]
     return lines
 

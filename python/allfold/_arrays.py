@@ -27,6 +27,9 @@ class Library:
     def empty(self, like: Any, shape: Sequence[int]) -> Any:
         raise TypeError(f"no new {type(like).__name__} can be made for the result; pass out")
 
+    def empty_like(self, x: Any) -> Any:
+        return self.empty(x, shape_of(x))
+
     def describe(self, x: Any) -> Any:
         """What `make` needs, in another process, to make arrays like x."""
         return x.dtype
@@ -64,6 +67,9 @@ class _NumPy(Library):
 
     def empty(self, like: Any, shape: Sequence[int]) -> Any:
         return self.module.empty(shape, like.dtype)
+
+    def empty_like(self, x: Any) -> Any:
+        return self.empty(x, x.shape)
 
     def compact(self, x: Any) -> Any:
         return self.module.asarray(x, order="C")
@@ -124,6 +130,9 @@ class _Torch(Library):
     def empty(self, like: Any, shape: Sequence[int]) -> Any:
         return like.new_empty(shape)
 
+    def empty_like(self, x: Any) -> Any:
+        return self.module.empty_like(x) if x.is_contiguous() else x.new_empty(x.shape)
+
     def describe(self, x: Any) -> Any:
         return x.dtype, x.device.type
 
@@ -173,15 +182,19 @@ LIBRARIES["jaxlib"] = LIBRARIES["jax"]
 _OTHER = Library()
 
 
-@functools.lru_cache(maxsize=64)
-def family_of(kind: type) -> str:
-    homes = (base.__module__.partition(".")[0] for base in kind.__mro__)
+_known: dict[type, Library] = {}
+
+
+def family_of(x: object) -> str:
+    homes = (base.__module__.partition(".")[0] for base in type(x).__mro__)
     return next((home for home in homes if home in LIBRARIES), "")
 
 
 def library_of(x: object) -> Library:
-    kind: type = type(x)
-    return LIBRARIES.get(family_of(kind), _OTHER)
+    known = _known.get(type(x))
+    if not known and (known := LIBRARIES.get(family_of(x))):
+        _known[type(x)] = known
+    return known or _OTHER
 
 
 def shape_of(x: Any) -> tuple[int, ...]:

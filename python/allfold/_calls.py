@@ -42,7 +42,8 @@ class Options(TypedDict, total=False):
 # The extension numbers its two kinds of message after the collectives.
 KINDS = {**COLLECTIVES, "send": COLLECTIVES["scatterv"] + 1, "recv": COLLECTIVES["scatterv"] + 2}
 _MESSAGES = ("send", "recv")
-_ONLY_ROOT_GETS = ("reduce", "gather", "gatherv")
+_ONLY_ROOT_GETS = {"reduce", "gather", "gatherv"}
+_KEEP_THE_SHAPE = {"allreduce", "reduce", "broadcast", "scan", "exscan", "recv"}
 
 _core.set_hooks(error_for, _arrays.lend)
 
@@ -145,9 +146,9 @@ class Calls:
             return (int(counts[self.rank] if blocks[2] is None else sum(counts)), *rest)
         if name in ("allgather", "gather"):
             return (rows * self.size, *rest)
-        if name in ("reduce_scatter", "scatter", "alltoall") and rows % self.size:
+        if rows % self.size:
             raise ValueError(f"{rows} rows do not divide among {self.size} ranks; pass counts")
-        return (rows // self.size, *rest) if name in ("reduce_scatter", "scatter") else shape
+        return shape if name == "alltoall" else (rows // self.size, *rest)
 
     def _make_result(
         self, name: str, x: Any, root: int, options: Options, blocks: Blocks | None
@@ -158,7 +159,10 @@ class Calls:
         if x is None:
             raise ValueError("x and out are both None; one must tell the shape and the type")
         library = _arrays.library_of(x)
-        out = library.empty(x, self._result_shape(name, x, blocks))
+        if name in _KEEP_THE_SHAPE:
+            out = library.empty_like(x)
+        else:
+            out = library.empty(x, self._result_shape(name, x, blocks))
         if library.is_mutable:
             return out, out
         if options.get("stream") is not None:

@@ -154,6 +154,7 @@ class Request(Generic[T]):
                 time.sleep(1e-4)
         if failures := [failure for _, call in self._calls if (failure := call.failure())]:
             raise error_for(*failures[0])
+        self._calls = []
         return self._result
 
     def __del__(self, arrivals: deque[object] = _arrivals) -> None:  # type: ignore[assignment]

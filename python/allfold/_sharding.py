@@ -41,12 +41,9 @@ def _outline(x: Any, axis: int) -> _Outline:
     if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
         return _Outline(f"an array of the shape {shape} has no axis {axis}")
     axis %= len(shape)
-    kind: type = type(x)
     dtype = str(x.dtype).removeprefix("torch.")
     rest = shape[:axis] + shape[axis + 1 :]
-    return _Outline(
-        "", _arrays.family_of(kind), library.describe(x), dtype, axis, shape[axis], rest
-    )
+    return _Outline("", _arrays.family_of(x), library.describe(x), dtype, axis, shape[axis], rest)
 
 
 def _move(x: Any, source: int, destination: int) -> Any:
@@ -119,13 +116,15 @@ class ArrayCalls(ObjectCalls):
 
         A blocking call packs the small arrays of each type into one message.
         """
-        results: list[Any] = [None] * len(arrays) if out is None else list(out)
-        if len(results) != len(arrays):
-            cause = f"there are {len(arrays)} arrays, and {len(results)} in out"
-            raise self._refuse("allreduce_many", cause)
-        blocks = not is_deferring() and options.get("stream") is None
-        bundles = _bundle(arrays, results) if blocks else []
-        flats = [_pack([arrays[index] for index in bundle]) for bundle in bundles]
+        try:
+            results: list[Any] = [None] * len(arrays) if out is None else list(out)
+            if len(results) != len(arrays):
+                raise ValueError(f"there are {len(arrays)} arrays, and {len(results)} in out")
+            blocks = not is_deferring() and options.get("stream") is None
+            bundles = _bundle(arrays, results) if blocks else []
+            flats = [_pack([arrays[index] for index in bundle]) for bundle in bundles]
+        except Exception as error:
+            raise self._refuse("allreduce_many", error) from error
         packed = {index for bundle in bundles for index in bundle}
         with group():
             for flat in flats:

@@ -95,7 +95,7 @@ def guide(comm):
     same(names["x"].cpu().numpy(), np.full(1 << 20, 2, "f"))
 
 
-CHECKS = [torch_types, torch_streams, torch_memory, guide, cupy_arrays, jax_arrays, torch_graph]
+CHECKS = [torch_types, torch_streams, torch_memory, guide, torch_graph, cupy_arrays, jax_arrays]
 
 
 class Gpu(harness.Case):

@@ -70,6 +70,7 @@ class Wheel(harness.Case):
         prefix = self.assert_works(WORK / "from_git")
         for name in ("py.typed", "_core.pyi", "include/allfold.h", "lib/allfold/nccl/libnccl.so.2"):
             self.assertTrue((prefix / name).exists(), name)
+        self.assertTrue(any(prefix.glob("share/allfold/torch/*.cpp")))
         for module in (harness.SOURCE / "python").glob("*.py"):
             self.assertTrue((prefix.parent / module.name).exists(), module)
 
