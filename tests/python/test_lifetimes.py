@@ -16,6 +16,20 @@ def interrupt_soon():
     threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
 
 
+def interrupt_once_blocked():
+    """Raises as Ctrl-C does, when two signals in a row find the thread at one instruction."""
+    places = [None]
+
+    def look(number, frame):
+        places.append((frame.f_code, frame.f_lasti))
+        if places[-1] == places[-2]:
+            signal.default_int_handler(number, frame)
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+
+    signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, 0.02)
+
+
 def in_a_group(comm):
     with allfold.group():
         comm.barrier()
@@ -47,7 +61,7 @@ class Lifetimes(harness.Case):
             with comm.dup() as copy:
                 if comm.rank == 0:
                     with self.assertRaises(KeyboardInterrupt):
-                        interrupt_soon()
+                        interrupt_once_blocked()
                         wait(copy)
                 else:
                     self.eventually(copy.status, "the interruption arrived")
