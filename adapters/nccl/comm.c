@@ -149,10 +149,10 @@ static ncclResult_t check_question(ncclComm_t comm, const void *answer, const ch
                   : FAIL(ncclInvalidArgument, "%s: the place for the result is NULL", function);
 }
 
-/* A blocking communicator is never in progress: PyTorch's watchdog would keep that as its state, and
+/* A call that blocks is not "in progress": PyTorch's watchdog would keep that as its state, and
  * see no later failure. */
 static ncclResult_t find_state(ncclComm_t comm) {
-    if (comm->jobs > 0 && !comm->options.is_blocking)
+    if (comm->background_jobs > 0)
         return ncclInProgress;
     if (comm->is_stopped)
         return ncclSuccess;

@@ -34,6 +34,7 @@ struct ncclComm {
     /* Written under comm_lock; callers and jobs read them without. */
     allfold_comm *inner; /* NULL until the ranks have met, and once it is destroyed */
     bool was_made;
+    int background_jobs; /* those that nobody waits for */
     int rank, size;
     failure *broken; /* of a job that nobody waited for, or that was to make this communicator */
     holding *holdings;

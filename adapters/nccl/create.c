@@ -205,7 +205,6 @@ static ncclResult_t plan_part(ncclComm_t comm, ncclResult_t (*run)(job *), bool 
 
 static ncclResult_t split(ncclComm_t comm, int color, int key, ncclComm_t *made,
                           const ncclConfig_t *config) {
-    _Static_assert(NCCL_SPLIT_NOCOLOR == ALLFOLD_NO_COLOR, "one is passed as the other");
     part_job *asked = NULL;
     int size = 0;
     TRY(clear(made, "ncclCommSplit"));
@@ -217,7 +216,7 @@ static ncclResult_t split(ncclComm_t comm, int color, int key, ncclComm_t *made,
             "ncclCommSplit on rank %d: the color is %d; pass 0 or more, or NCCL_SPLIT_NOCOLOR",
             comm->rank, color);
     TRY(plan_part(comm, run_split, color != NCCL_SPLIT_NOCOLOR, config, size, &asked));
-    asked->color = color;
+    asked->color = color == NCCL_SPLIT_NOCOLOR ? ALLFOLD_NO_COLOR : color;
     asked->key = key;
     return launch(&asked->job, asked->job.child, made);
 }

@@ -62,6 +62,7 @@ static void finish(job *self) {
         ncclComm_t comm = self->comms[i];
         if (self->outcome.result != ncclSuccess && (!self->is_awaited || comm == self->child))
             break_comm(comm, &self->outcome);
+        comm->background_jobs -= !self->is_awaited;
         comm->jobs--;
     }
     self->is_done = true;
@@ -91,8 +92,10 @@ static void start(job *self) {
     self->is_watched = true;
     self->next_running = running;
     running = self;
-    for (int i = 0; i < self->comm_count; i++)
+    for (int i = 0; i < self->comm_count; i++) {
+        self->comms[i]->background_jobs += !self->is_awaited;
         self->comms[i]->jobs++;
+    }
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = pthread_create(&thread, NULL, work, self);

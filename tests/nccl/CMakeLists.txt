@@ -46,6 +46,7 @@ else()
     configure_file(${NCCL_HEADER_DIR}/nccl.h real/nccl.h COPYONLY)
     nccl_program(gpu_nccl_real_header processes ${CMAKE_CURRENT_BINARY_DIR}/real)
     target_include_directories(test_gpu_nccl_real_header SYSTEM PRIVATE ${NCCL_CUDA_DIR})
+    set_target_properties(test_gpu_nccl_real_header PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
     target_compile_options(test_gpu_nccl_real_header PRIVATE -Wno-strict-prototypes)
     set_property(TEST nccl_library APPEND PROPERTY ENVIRONMENT TEST_NCCL_HEADER=${NCCL_HEADER_DIR}/nccl.h
                  TEST_CUDA_HEADERS=${NCCL_CUDA_DIR} TEST_NCCL_LIBRARY=${NCCL_LIBRARY})

@@ -109,7 +109,9 @@ def graph():
 def main():
     faulthandler.dump_traceback_later(int(os.environ.get("TEST_DEADLINE", "120")), exit=True)
     torch.cuda.set_device(GPU)
-    dist.init_process_group("nccl", f"file://{sys.argv[1]}", rank=RANK, world_size=SIZE, device_id=GPU)
+    dist.init_process_group(
+        "nccl", f"file://{sys.argv[1]}", rank=RANK, world_size=SIZE, device_id=GPU
+    )
     assert "liballfold.so" in Path("/proc/self/maps").read_text()
     failed = False
     for scene in (collectives, messages, premultiplied_sums, subgroup, training, graph):

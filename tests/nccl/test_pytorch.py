@@ -19,7 +19,10 @@ print(info.file.decode())"""
 class PyTorch(harness.Case):
     def setUp(self):
         found = importlib.util.find_spec("torch")
-        if not found or not Path(found.origin).with_name("lib").joinpath("libtorch_cuda.so").exists():
+        if (
+            not found
+            or not Path(found.origin).with_name("lib").joinpath("libtorch_cuda.so").exists()
+        ):
             self.skipTest("PyTorch for CUDA is not installed")
 
     def test_pytorch_loads_with_every_symbol_from_the_layer(self):
@@ -30,7 +33,9 @@ class PyTorch(harness.Case):
         if not Path("/dev/nvidiactl").exists():
             self.skipTest("there is no GPU")
         script = Path(__file__).with_name("pytorch_ranks.py")
-        done = self.allfold("run", "--nccl", "-n", "2", "--", sys.executable, script, self.folder() / "store")
+        done = self.allfold(
+            "run", "--nccl", "-n", "2", "--", sys.executable, script, self.folder() / "store"
+        )
         print(done.stdout, done.stderr)
         self.assertEqual(done.stdout.count("all is right"), 2)
 

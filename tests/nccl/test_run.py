@@ -56,12 +56,16 @@ for name in None, "libnccl.so.2", "libnccl.so":
         guide = (harness.SOURCE / "docs/from-nccl.md").read_text()
         source = re.search(r"```c\n(.*?)```", guide, re.DOTALL)[1]
         prefix = self.folder()
-        self.execute(os.environ.get("TEST_CMAKE", "cmake"), "--install", harness.BUILD, "--prefix", prefix)
+        self.execute(
+            os.environ.get("TEST_CMAKE", "cmake"), "--install", harness.BUILD, "--prefix", prefix
+        )
         options = [f"-I{prefix}/include/allfold/nccl", f"-L{prefix}/lib/allfold/nccl", "-lnccl"]
         program = self.compile(source, prefix / "example", *options, "-Wall", "-Werror")
         emulator = {"LD_LIBRARY_PATH": str(harness.BUILD / "emulator"), "NCCL_DEBUG": "VERSION"}
         done = self.execute(prefix / "bin/allfold", "run", "--nccl", program, env=emulator)
-        self.assertRegex(done.stderr, "allreduce #2: rank 1 .* passed 512 x f32, rank 0 passed 1024")
+        self.assertRegex(
+            done.stderr, "allreduce #2: rank 1 .* passed 512 x f32, rank 0 passed 1024"
+        )
         self.assertRegex(done.stderr, "^allfold info: version .* serves the calls of NCCL")
 
 

@@ -1,6 +1,6 @@
 /* NCCL programs that hold several ranks in one process. */
+#include <net/if.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -274,9 +274,33 @@ TEST(a_communicator_stays_on_the_gpu_of_its_init) {
     destroy_pair();
 }
 
+static void leave_out_interfaces(const char *form, const char *but) {
+    char list[4096];
+    struct if_nameindex *all = if_nameindex();
+    CHECK(all);
+    int used = snprintf(list, sizeof list, "%sno-such", form);
+    for (const struct if_nameindex *each = all; each->if_name && used < 1000; each++)
+        if (strcmp(each->if_name, but) != 0)
+            used += snprintf(list + used, sizeof list - (size_t)used, ",%s", each->if_name);
+    if_freenameindex(all);
+    if (used >= 1000)
+        test_skip("this host has too many interfaces to list");
+    setenv("NCCL_SOCKET_IFNAME", list, 1);
+}
+
+TEST(socket_ifname_leaves_out_interfaces) {
+    ncclUniqueId id;
+    for (int is_exact = 0; is_exact < 2; is_exact++) {
+        leave_out_interfaces(is_exact ? "^=l," : "^", "lo");
+        CHECK_NCCL(ncclGetUniqueId(&id));
+        leave_out_interfaces(is_exact ? "^=" : "^", "");
+        CHECK_REFUSED(ncclGetUniqueId(&id), ncclInvalidArgument, "interface");
+    }
+}
+
 TEST(socket_ifname_chooses_interfaces_unless_allfolds_setting_does) {
     ncclUniqueId id;
-    setenv("NCCL_SOCKET_IFNAME", "no-such,l", 1);
+    setenv("NCCL_SOCKET_IFNAME", "no-such,lo", 1);
     CHECK_NCCL(ncclGetUniqueId(&id));
     setenv("NCCL_SOCKET_IFNAME", "=l", 1);
     CHECK_REFUSED(ncclGetUniqueId(&id), ncclInvalidArgument, "leaves this host no interface");
