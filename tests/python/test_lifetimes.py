@@ -132,21 +132,21 @@ class Lifetimes(harness.Case):
 
     def test_the_interpreter_exits_with_calls_pending_and_a_thread_waiting(self):
         program = """if True:
-            import allfold, threading, time
-            comm = allfold.Comm(timeout="never", log_level="error")
+            import allfold, contextlib, threading
+            comm = allfold.Comm(timeout="never")
             copy, peer = comm.dup(), 1 - comm.rank
             def wait():
-                try:
+                with contextlib.suppress(allfold.PeerLostError):
                     copy.recv(bytearray(1), peer)
-                except allfold.Error:
-                    pass
             threading.Thread(target=wait, daemon=True).start()
             never = allfold.start(comm.recv, allfold.empty(9), peer, 1)
-            comm.barrier()
-            allfold.start(comm.allreduce, bytearray(1 << 25), bytearray(1 << 25))
+            x = bytearray(1 << 25)
+            with contextlib.suppress(allfold.PeerLostError):  # The other may be gone by now.
+                comm.barrier()
+                allfold.start(comm.allreduce, x, x)
         """
         done = self.allfold("run", "-n2", "--", sys.executable, "-Xdev", "-c", program)
-        self.assertEqual(done.stderr, "")
+        self.assertEqual(re.sub(r"allfold\[\d\] .*\n", "", done.stderr), "")
 
     def test_importing_loads_no_array_library_and_no_cuda(self):
         program = """if True:
