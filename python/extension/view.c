@@ -201,8 +201,8 @@ static bool read_lent(view *self, PyObject *array, void *stream, bool is_written
 }
 
 bool view_open(view *self, PyObject *array, void *stream, bool is_written) {
-    bool is_read =
-        PyObject_CheckBuffer(array) ? read_buffer(self, array) : read_exchanged(self, array, stream);
+    bool is_read = PyObject_CheckBuffer(array) ? read_buffer(self, array)
+                                               : read_exchanged(self, array, stream);
     if (!is_read || (is_written && self->is_read_only)) {
         if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
             return false;
