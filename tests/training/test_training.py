@@ -28,7 +28,7 @@ class Training(harness.Case):
     def train_on_gpu(self, *options):
         import allfold
 
-        if allfold.device_count() == 0:
+        if not allfold.devices():
             self.skipTest("there is no GPU, or the build has no kernels")
         self.assertIn("losses of a single process", self.python(JOB, "cuda", *options))
 
