@@ -123,7 +123,7 @@ class Backend : public c10d::Backend {
     WorkPtr run(Lane &lane, const Task &task, Body body);
     WorkPtr run_on_host(Lane &lane, const Task &task, Body body);
     WorkPtr run_on_stream(Lane &lane, const Task &task, Body body);
-    std::exception_ptr issue(Lane &lane, Call &call, Body body);
+    std::exception_ptr issue(Lane &lane, c10d::OpType type, Call &call, Body body);
     int64_t timeout_of(const Task &task) const;
     void await_streams(std::optional<at::Device> device);
 

@@ -134,7 +134,7 @@ WorkPtr Backend::allgather_coalesced(Lists &outputs, Tensors &inputs,
 
 WorkPtr Backend::allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
                                                  const c10d::AllgatherOptions &options) {
-    return collective(OpType::COALESCED, first(inputs), options, [&](Call &call) {
+    return collective(OpType::_ALLGATHER_BASE, first(inputs), options, [&](Call &call) {
         check_pairs(outputs, inputs);
         for (size_t i = 0; i < inputs.size(); i++)
             allgather_one(call, outputs[i], inputs[i]);
@@ -176,7 +176,7 @@ WorkPtr Backend::_reduce_scatter_base(at::Tensor &output, at::Tensor &input,
 
 WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
                                                  const c10d::ReduceScatterOptions &options) {
-    return collective(OpType::COALESCED, first(outputs), options, [&](Call &call) {
+    return collective(OpType::_REDUCE_SCATTER_BASE, first(outputs), options, [&](Call &call) {
         check_pairs(outputs, inputs);
         for (size_t i = 0; i < inputs.size(); i++)
             reduce_scatter_one(call, outputs[i], call.weighted(options.reduceOp, inputs[i]),

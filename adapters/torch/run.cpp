@@ -12,16 +12,38 @@ int64_t Backend::timeout_of(const Task &task) const {
     return task.timeout.count() > 0 ? task.timeout.count() : timeout_ms_.load();
 }
 
+// A call that allfold refuses keeps its number. So ranks that made the call fail at once, and do
+// not take this rank's next one for it.
+static void make_refused_call(allfold_comm *comm, c10d::OpType type) {
+    using c10d::OpType;
+    allfold_call bad = ALLFOLD_CALL_INIT;
+    bad.timeout_ms = ALLFOLD_TIMEOUT_NEVER - 1;
+    if (type == OpType::BROADCAST)
+        allfold_broadcast(comm, nullptr, nullptr, 0, ALLFOLD_U8, 0, &bad);
+    else if (type == OpType::GATHER)
+        allfold_gather(comm, nullptr, nullptr, 0, ALLFOLD_U8, 0, &bad);
+    else if (type == OpType::SCATTER)
+        allfold_scatter(comm, nullptr, nullptr, 0, ALLFOLD_U8, 0, &bad);
+    else if (type == OpType::REDUCE)
+        allfold_reduce(comm, nullptr, nullptr, 0, ALLFOLD_U8, ALLFOLD_SUM, 0, &bad);
+    else if (type == OpType::ALLTOALL || type == OpType::ALLTOALL_BASE)
+        allfold_alltoall(comm, nullptr, nullptr, 0, ALLFOLD_U8, &bad);
+    else if (type == OpType::REDUCE_SCATTER || type == OpType::_REDUCE_SCATTER_BASE)
+        allfold_reduce_scatter(comm, nullptr, nullptr, 0, ALLFOLD_U8, ALLFOLD_SUM, &bad);
+    else if (type == OpType::ALLREDUCE || type == OpType::ALLREDUCE_COALESCED)
+        allfold_allreduce(comm, nullptr, nullptr, 0, ALLFOLD_U8, ALLFOLD_SUM, &bad);
+    else
+        allfold_allgather(comm, nullptr, nullptr, 0, ALLFOLD_U8, &bad);
+}
+
 // Returns the failure, since calls that came before it in the body still use their tensors.
-std::exception_ptr Backend::issue(Lane &lane, Call &call, Body body) {
+std::exception_ptr Backend::issue(Lane &lane, c10d::OpType type, Call &call, Body body) {
     try {
         body(call);
         return nullptr;
     } catch (const std::exception &) {
-        // A call that allfold refuses keeps its number. So ranks that made this one fail at once,
-        // and do not take this rank's next call for it.
         if (&lane == &collectives_ && !call.has_failed_in_library)
-            allfold_broadcast(call.comm, nullptr, nullptr, 0, ALLFOLD_U8, -1, nullptr);
+            make_refused_call(call.comm, type);
         lane.communicator->note_told();
         call.remains.copies.clear();
         return std::current_exception();
@@ -33,7 +55,7 @@ WorkPtr Backend::run_on_host(Lane &lane, const Task &task, Body body) {
     Call call(lane.communicator->handle(), task.device, task.is_async, timeout_of(task));
     if (task.is_async)
         call.use_requests();
-    std::exception_ptr failure = issue(lane, call, body);
+    std::exception_ptr failure = issue(lane, task.type, call, body);
     turn.unlock();
     WorkPtr work;
     if (task.is_async)
@@ -65,7 +87,7 @@ WorkPtr Backend::run_on_stream(Lane &lane, const Task &task, Body body) {
     call.options.on_stream = 1;
     if (!is_captured)
         call.use_requests();
-    std::exception_ptr failure = issue(lane, call, body);
+    std::exception_ptr failure = issue(lane, task.type, call, body);
     lane.communicator->follow(call.remains.requests, is_captured);
     call.remains.unpack();
     WorkPtr work;

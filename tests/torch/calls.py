@@ -1,6 +1,7 @@
-"""A job for torchrun that checks every call of torch.distributed against expected values.
+"""A job that checks every call of torch.distributed against expected values.
 
-    torchrun --standalone --nproc-per-node 3 calls.py cpu|cuda [PART_OF_A_NAME...]
+Start each rank with RANK, WORLD_SIZE and TEST_STORE, the name of a new file:
+calls.py cpu|cuda [PART_OF_A_NAME...]
 
 With cuda, the ranks take the GPUs in turn, and the checks of streams.py run too.
 """
@@ -11,17 +12,14 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
-from job import DEVICE, RANK, SIZE, check, data, empty, raises, run_checks, same
 from torch.distributed import ReduceOp
+
+from job import DEVICE, RANK, SIZE, check, data, empty, raises, run_checks, same, stacked
 
 RANKS = range(SIZE)
 NEXT, PREVIOUS = (RANK + 1) % SIZE, (RANK - 1) % SIZE
 LAST = SIZE - 1
 SHAPES = [(), (0,), (5, 3), (70_001,)]
-
-
-def stacked(*shape, **options):
-    return torch.stack([data(r, *shape, **options) for r in RANKS])
 
 
 def both_ways(call, *arguments, **options):

@@ -18,6 +18,7 @@ if sys.argv[1] == "cuda":
     DEVICE = torch.device("cuda", RANK % torch.cuda.device_count())
     torch.cuda.set_device(DEVICE)
 TIMEOUT = timedelta(seconds=int(os.environ.get("TEST_TIMEOUT", "60")))
+STORE = dist.FileStore(os.environ["TEST_STORE"])
 CHECKS = []
 
 warnings.simplefilter("ignore", FutureWarning)
@@ -30,6 +31,10 @@ def data(rank, *shape, dtype=torch.float32):
     seeded = torch.Generator().manual_seed(rank)
     values = torch.randint(0, 5, shape, generator=seeded)
     return (values * (1 + 2j) if dtype.is_complex else values).to(dtype).to(DEVICE)
+
+
+def stacked(*shape, **options):
+    return torch.stack([data(r, *shape, **options) for r in range(SIZE)])
 
 
 def empty(*shape, dtype=torch.float32):
@@ -51,6 +56,12 @@ def raises(kind, pattern):
         raise AssertionError(f"no {kind.__name__} with {pattern!r} was raised")
 
 
+def start(backend, store=STORE, **options):
+    dist.init_process_group(
+        backend, store=store, rank=RANK, world_size=SIZE, timeout=TIMEOUT, **options
+    )
+
+
 def check(body):
     CHECKS.append(body)
     return body
@@ -58,12 +69,12 @@ def check(body):
 
 def run_checks():
     """A check that fails is reported, and the rest go on in a new group."""
-    options = {"timeout": TIMEOUT, "device_id": DEVICE if DEVICE.type == "cuda" else None}
-    dist.init_process_group("allfold", **options)
+    device_id = DEVICE if DEVICE.type == "cuda" else None
+    start("allfold", device_id=device_id)
     chosen = [c for c in CHECKS if any(part in c.__name__ for part in sys.argv[2:] or [""])]
     failures = 0
     for body in chosen:
-        start = time.monotonic()
+        began = time.monotonic()
         faulthandler.dump_traceback_later(2 * TIMEOUT.total_seconds(), exit=True)
         try:
             body()
@@ -73,10 +84,10 @@ def run_checks():
             print(f"FAIL {body.__name__} on rank {RANK}", flush=True)
             sys.excepthook(*sys.exc_info())
             dist.distributed_c10d._abort_process_group()
-            dist.init_process_group("allfold", **options)
+            start("allfold", device_id=device_id)
         else:
             if RANK == 0:
-                print(f"ok   {body.__name__} ({time.monotonic() - start:.2f} s)", flush=True)
+                print(f"ok   {body.__name__} ({time.monotonic() - began:.2f} s)", flush=True)
     dist.destroy_process_group()
     if RANK == 0:
         print(f"{len(chosen) - failures} checks passed, {failures} failed", flush=True)

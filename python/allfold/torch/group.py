@@ -77,7 +77,7 @@ def _world() -> Any:
 
 
 def _become_default_backend() -> None:
-    """PyTorch 2.11 takes Gloo for the default of "cpu:allfold,cuda:allfold", and hides the group."""
+    """PyTorch 2.11 makes Gloo the default of "cpu:allfold,cuda:allfold". It passes no group."""
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_name != "_new_process_group_helper":
         frame = frame.f_back
