@@ -126,9 +126,9 @@ typedef enum allfold_memory {
     ALLFOLD_CUDA = 2
 } allfold_memory;
 
-/* The kind that a call finds for this pointer: pinned memory is host memory, and managed memory is
- * CUDA memory. It never initialises CUDA. */
-allfold_memory allfold_memory_of(const void *pointer);
+/* The kind that a call would find for these buffers, either of which may be NULL, or AUTO if they
+ * differ. Pinned memory is host memory, and managed memory CUDA's. It never initialises CUDA. */
+allfold_memory allfold_memory_of(const void *send, const void *recv);
 
 /* Allocates a buffer that neighbouring ranks reach without staging. The call is local, and the
  * buffer serves every communicator. CUDA memory comes from the calling thread's current device. */

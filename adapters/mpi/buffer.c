@@ -173,7 +173,7 @@ static bool copy_stretch(const buffer *self, stretch at, direction way) {
     if (self->layout.is_dense) {
         char *to = way == TO_STAGE ? at.staged : at.own,
              *from = way == TO_STAGE ? at.own : at.staged;
-        if (allfold_memory_of(at.own) == ALLFOLD_CUDA)
+        if (allfold_memory_of(at.own, NULL) == ALLFOLD_CUDA)
             return device_copy(to, from, bytes, at.own);
         memmove(to, from, bytes);
         return true;

@@ -20,7 +20,7 @@ typedef struct buffer {
     size_t *lengths, *offsets; /* where blocks vary */
 } buffer;
 
-static inline MPI_Count buffer_count(const buffer *self, int block) {
+ALWAYS_INLINE MPI_Count buffer_count(const buffer *self, int block) {
     if (!self->counts)
         return self->count;
     return self->is_wide ? ((const MPI_Count *)self->counts)[block]

@@ -27,7 +27,7 @@ static int refuse_lengths(const call *self) {
 
 static bool is_on_device(const buffer *side) {
     return side->total > 0 && side->layout.is_dense &&
-           allfold_memory_of(side->data) == ALLFOLD_CUDA;
+           allfold_memory_of(side->data, NULL) == ALLFOLD_CUDA;
 }
 
 /* The context in which allfold can work on both buffers where they lie, or NULL. */
@@ -64,6 +64,10 @@ static allfold_status vote(const call *self, bool *runs_on_gpu) {
 
 /* ---- On the host ---- */
 
+static bool needs_stage(const buffer *side) {
+    return side->total > 0 && (!side->layout.is_dense || is_on_device(side));
+}
+
 static int run(call *self, const allfold_call *options) {
     return call_run(self, options) == ALLFOLD_OK ? MPI_SUCCESS
                                                  : parts_raise(self->on, allfold_last_error());
@@ -81,8 +85,8 @@ static int run_staged(call *self, bool stages_send, bool stages_recv) {
 }
 
 static int run_on_host(call *self) {
-    bool stages_send = !call_suits_host(&self->send);
-    bool stages_recv = self->placement != RECV_MOVES && !call_suits_host(&self->recv);
+    bool stages_send = needs_stage(&self->send);
+    bool stages_recv = self->placement != RECV_MOVES && needs_stage(&self->recv);
     void *send = stages_send && buffer_stage(&self->send) ? self->send.data : NULL;
     void *recv = stages_recv && buffer_stage(&self->recv) ? self->recv.data : NULL;
     int code = (stages_send && !send) || (stages_recv && !recv)
@@ -93,8 +97,10 @@ static int run_on_host(call *self) {
     return code;
 }
 
-int call_run_with_care(call self) {
+int call_run_with_care(call self, MPI_Op op) {
     bool runs_on_gpu = false;
+    if (!call_describe(&self, op))
+        return PASSED;
     if (!call_is_balanced(&self))
         return refuse_lengths(&self);
     if (call_needs_vote(&self) && vote(&self, &runs_on_gpu) != ALLFOLD_OK)

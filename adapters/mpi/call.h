@@ -50,10 +50,15 @@ enum {
     VARYING = COUNTING_PRIVATELY | 1 << ALLFOLD_ALLGATHERV | 1 << ALLFOLD_REDUCE_SCATTERV
 };
 
-/* For a call that is not on dense host memory, is large, or is wrong. Returns an error code. */
-HIDDEN int call_run_with_care(call self);
+/* For a call that is served but not plain, and not yet described. Returns an error code. */
+HIDDEN int call_run_with_care(call self, MPI_Op op);
 
 /* ---- Describing ---- */
+
+ALWAYS_INLINE call call_make(part *on, allfold_collective collective, buffer send, buffer recv,
+                             int root) {
+    return (call){on, collective, root, ALLFOLD_U8, ALLFOLD_SUM, APART, send, recv};
+}
 
 /* Says which buffers this rank has. Arguments of the others may be anything, and are not read. */
 ALWAYS_INLINE bool call_assign(call *self) {
@@ -93,10 +98,13 @@ ALWAYS_INLINE bool call_measure(const call *self, buffer *side, bool varies, siz
     if (side->address == MPI_IN_PLACE)
         return false;
     if (varies) {
-        side->lengths = tables;
-        side->offsets = tables + side->blocks;
-        if (!side->counts || !buffer_list_blocks(side))
+        /* A copy, or the compiler keeps the whole call in memory, in every entry point. */
+        buffer listed = *side;
+        listed.lengths = tables;
+        listed.offsets = tables + side->blocks;
+        if (!listed.counts || !buffer_list_blocks(&listed))
             return false;
+        *side = listed;
         side->length = side->lengths[self->on->rank];
         return is_valid || side->total == 0;
     }
@@ -149,9 +157,14 @@ ALWAYS_INLINE bool call_needs_vote(const call *self) {
     return bytes >= (self->on->has_gpus ? LATER_VOTES : FIRST_VOTE);
 }
 
-ALWAYS_INLINE bool call_suits_host(const buffer *side) {
-    return side->total == 0 ||
-           (side->layout.is_dense && allfold_memory_of(side->data) == ALLFOLD_HOST);
+ALWAYS_INLINE bool call_is_plain(const call *self) {
+    const buffer *in = &self->send, *out = &self->recv;
+    if (self->placement == RECV_MOVES || call_needs_vote(self) || !call_is_balanced(self) ||
+        (in->total > 0 && !in->layout.is_dense) || (out->total > 0 && !out->layout.is_dense))
+        return false;
+    return (in->total | out->total) == 0 ||
+           allfold_memory_of(in->total ? in->data : NULL, out->total ? out->data : NULL) ==
+               ALLFOLD_HOST;
 }
 
 /* ---- Running ---- */
@@ -230,18 +243,18 @@ ALWAYS_INLINE allfold_status call_run(call *self, const allfold_call *options) {
 /* Returns an error code, or PASSED. */
 ALWAYS_INLINE int call_serve(allfold_collective collective, buffer send, buffer recv, MPI_Op op,
                              int root, MPI_Comm comm) {
-    call self = {parts_find(comm), collective, root, ALLFOLD_U8, ALLFOLD_SUM, APART, send, recv};
-    if (UNLIKELY(!self.on || !call_describe(&self, op))) {
+    part *on = parts_find(comm);
+    call self = call_make(on, collective, send, recv, root);
+    if (UNLIKELY(!on || !call_describe(&self, op))) {
         report_count_passed(collective);
         return PASSED;
     }
-    self.on->served[collective]++;
-    if (UNLIKELY(self.placement == RECV_MOVES || call_needs_vote(&self) ||
-                 !call_is_balanced(&self) || !call_suits_host(&self.send) ||
-                 !call_suits_host(&self.recv)))
-        return call_run_with_care(self);
+    on->served[collective]++;
+    /* Made anew, since handing out `self` would put it in memory for every call. */
+    if (UNLIKELY(!call_is_plain(&self)))
+        return call_run_with_care(call_make(on, collective, send, recv, root), op);
     return LIKELY(call_run(&self, NULL) == ALLFOLD_OK) ? MPI_SUCCESS
-                                                       : parts_raise(self.on, allfold_last_error());
+                                                       : parts_raise(on, allfold_last_error());
 }
 
 #endif

@@ -1,5 +1,7 @@
 /* The collectives that take counts. collectives.c includes this once for each width of count. */
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): MPIs differ in those. */
+
 int NAME(MPI_Bcast)(void *data, COUNT count, MPI_Datatype type, int root, MPI_Comm comm) {
     int code = call_serve(ALLFOLD_BROADCAST, EVEN(data, count, type), EVEN(data, count, type),
                           MPI_OP_NULL, root, comm);
@@ -125,3 +127,5 @@ int NAME(MPI_Alltoallv)(const void *send, const COUNT send_counts[], const PLACE
                           : NAME(PMPI_Alltoallv)(send, send_counts, send_places, send_type, recv,
                                                  recv_counts, recv_places, recv_type, comm);
 }
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

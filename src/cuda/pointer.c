@@ -94,8 +94,8 @@ allfold_status pointer_kind(const void *send, const void *recv, allfold_memory *
     return ALLFOLD_OK;
 }
 
-allfold_memory allfold_memory_of(const void *pointer) {
-    allfold_memory kind = ALLFOLD_HOST;
-    pointer_kind(pointer, pointer, &kind);
+allfold_memory allfold_memory_of(const void *send, const void *recv) {
+    allfold_memory kind = ALLFOLD_MEMORY_AUTO;
+    pointer_kind(send, recv, &kind);
     return kind;
 }

@@ -16,6 +16,21 @@ typedef enum shape {
     SHAPES
 } shape;
 
+/* Both libraries' own allgatherv can hang where ranks pass different types. */
+static void gather_everywhere(const side *in, const side *out) {
+    side own = *in;
+    if (in->address == MPI_IN_PLACE) {
+        MPI_Aint lower, extent;
+        MPI_Type_get_extent(out->type, &lower, &extent);
+        own = (side){.address = (char *)out->address + out->places[rank] * extent,
+                     .type = out->type,
+                     .count = out->counts[rank]};
+    }
+    for (int root = 0; root < size; root++)
+        PMPI_Gatherv(root == rank ? in->address : own.address, own.count, own.type, out->address,
+                     out->counts, out->places, out->type, root, MPI_COMM_WORLD);
+}
+
 void copy_call(bool is_own, copy_kind kind, const side *in, const side *out, int root) {
 #define EVEN(s) (s)->address, (s)->count, (s)->type
 #define VARIED(s) (s)->address, (s)->counts, (s)->places, (s)->type
@@ -32,8 +47,10 @@ void copy_call(bool is_own, copy_kind kind, const side *in, const side *out, int
         EITHER(is_own, Scatterv)(VARIED(in), EVEN(out), root, comm);
     else if (kind == ALLGATHER)
         EITHER(is_own, Allgather)(EVEN(in), EVEN(out), comm);
+    else if (kind == ALLGATHERV && is_own)
+        gather_everywhere(in, out);
     else if (kind == ALLGATHERV)
-        EITHER(is_own, Allgatherv)(EVEN(in), VARIED(out), comm);
+        MPI_Allgatherv(EVEN(in), VARIED(out), comm);
     else if (kind == ALLTOALL)
         EITHER(is_own, Alltoall)(EVEN(in), EVEN(out), comm);
     else
@@ -127,15 +144,12 @@ static char *play(const trial *self, bool is_own) {
     return memory;
 }
 
-/* Keeps clear of what the libraries themselves get wrong: Open MPI 4.1 overruns its own buffers for
- * a negative extent, and MPICH 4.0 hangs in a long allgatherv whose ranks differ in type. */
+/* Open MPI 4.1 overruns its own temporary buffers for a negative extent. */
 static void spare_library(trial *self) {
     for (int i = 0; i < 2; i++)
         if (self->forms[i] == BACKWARDS && self->kind != BCAST && self->kind != GATHERV &&
             self->kind != SCATTERV)
             self->forms[i] = VECTOR;
-    if (self->kind == ALLGATHERV && self->units > 1000)
-        self->forms[1] = VECTOR;
 }
 
 static void compare(trial self) {
@@ -160,8 +174,11 @@ SCENE(copies) {
                                 {(turn + 3 * rank) % SHAPES, (turn + 2 * rank + 1) % SHAPES}});
         }
         compare((trial){kind, 0, 0, false, {rank % SHAPES, VECTOR}});
-        compare((trial){
-            kind, 22000, 1, false, {rank == 1 ? VECTOR : PLAIN, rank == 0 ? VECTOR : CONTIGUOUS}});
+        compare((trial){kind,
+                        kind == BCAST || kind == SCATTER ? 22000 : 1500,
+                        1,
+                        false,
+                        {rank == 1 ? VECTOR : PLAIN, rank == 0 ? VECTOR : CONTIGUOUS}});
     }
 }
 

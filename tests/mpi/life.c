@@ -65,21 +65,23 @@ SCENE(threads) {
 SCENE(progress) {
     enum { BYTES = 4 << 20 };
     char *sent = make_bytes(BYTES, 1), *got = make_bytes(BYTES, 2);
+    CHECK(size == 2);
     MPI_Barrier(MPI_COMM_WORLD);
     for (int sender = 0; sender < 2; sender++) {
-        MPI_Request request = MPI_REQUEST_NULL;
+        MPI_Request request;
         if (rank == 1)
             usleep(20000);
         if (rank == sender)
             MPI_Issend(sent, BYTES, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, &request);
-        else if (rank < 2)
+        else
             MPI_Irecv(got, BYTES, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, &request);
-        if (rank == 1)
-            MPI_Wait(&request, MPI_STATUS_IGNORE);
-        MPI_Barrier(MPI_COMM_WORLD);
+        if (rank == 0)
+            MPI_Barrier(MPI_COMM_WORLD);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
+        if (rank == 1)
+            MPI_Barrier(MPI_COMM_WORLD);
     }
-    CHECK(rank >= 2 || memcmp(got, sent, BYTES) == 0);
+    CHECK(memcmp(got, sent, BYTES) == 0);
     free(got);
     free(sent);
 }

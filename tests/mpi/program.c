@@ -22,11 +22,11 @@ void fail(const char *file, int line, const char *condition) {
 }
 
 void *make_bytes(size_t bytes, uint64_t seed) {
-    unsigned char *made = malloc(bytes + 1);
+    unsigned char *made = malloc(bytes + sizeof seed);
     CHECK(made);
-    for (size_t i = 0; i < bytes; i++) {
+    for (size_t i = 0; i < bytes; i += sizeof seed) {
         seed = seed * 6364136223846793005U + 1442695040888963407U;
-        made[i] = (unsigned char)(seed >> 56);
+        memcpy(made + i, &(uint64_t){seed ^ seed >> 32}, sizeof seed);
     }
     return made;
 }
