@@ -4,6 +4,7 @@ import argparse
 import functools
 import math
 import os
+import random
 import statistics
 import sys
 import time
@@ -38,8 +39,9 @@ def _say(*lines: str) -> None:
 def _interleave(turns: dict[str, Turn], rounds: int) -> dict[str, float]:
     """The median time of each, on the slower rank. The first round warms up."""
     times: dict[str, list[float]] = {name: [] for name in turns}
-    for number in range(rounds + 1):
-        for name in sorted(turns, reverse=number % 2 == 1):
+    order = random.Random(1)  # A turn inherits the caches and processors of the one before it.
+    for _ in range(rounds + 1):
+        for name in order.sample(list(turns), len(turns)):
             seconds = torch.tensor(turns[name]())
             dist.all_reduce(seconds, dist.ReduceOp.MAX)
             times[name].append(seconds.item())
@@ -65,17 +67,30 @@ def _allreduce_turn(group: Any, count: int, calls: int) -> float:
     return seconds / calls
 
 
+def _bound(turn: Turn) -> float:
+    allowed = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [allowed[dist.get_rank() % len(allowed)]])
+    seconds = turn()
+    os.sched_setaffinity(0, allowed)
+    return seconds
+
+
 def _allreduces(groups: dict[str, Any], rounds: int) -> None:
-    _say("# PyTorch against Gloo: all-reduce of CPU tensors, 2 ranks\n")
-    _say("| size | allfold us | Gloo us | ratio | target |", "|---|---:|---:|---:|---|")
-    for label, (size, target, *calls) in SIZES.items():
-        turns: dict[str, Turn] = {
-            name: functools.partial(_allreduce_turn, groups[name], size // 4, each)
-            for name, each in zip(("allfold", "gloo"), calls, strict=True)
-        }
-        took = _interleave(turns, rounds)
-        times = f"{took['allfold'] * 1e6:.1f} | {took['gloo'] * 1e6:.1f}"
-        _say(f"| {label} | {times} | {_verdict(took['gloo'] / took['allfold'], target)} |")
+    _say(
+        "# PyTorch against Gloo: all-reduce of CPU tensors, 2 ranks\n",
+        "Free ranks, as torchrun leaves them, may come to share a processor. Bound ones have one",
+        "each. Gloo's are free in both rows, since its calls pass through several threads.\n",
+        "| size | ranks | allfold us | Gloo us | ratio | target |\n|---|---|---:|---:|---:|---|",
+    )
+    for label, (size, target, our_calls, gloo_calls) in SIZES.items():
+        ours = functools.partial(_allreduce_turn, groups["allfold"], size // 4, our_calls)
+        gloos = functools.partial(_allreduce_turn, groups["gloo"], size // 4, gloo_calls)
+        took = _interleave(
+            {"free": ours, "bound": functools.partial(_bound, ours), "gloo": gloos}, rounds
+        )
+        for name in ("free", "bound"):
+            times = f"{took[name] * 1e6:.1f} | {took['gloo'] * 1e6:.1f}"
+            _say(f"| {label} | {name} | {times} | {_verdict(took['gloo'] / took[name], target)} |")
 
 
 class Trainer:
