@@ -24,7 +24,8 @@ allfold_status group_note(allfold_status status);
  */
 void group_start_kept(void);
 
-/* These take a call on host memory into the open group. The caller of the first notes its failure. */
+/* These take a call on host memory into the open group. The caller of the first notes its failure.
+ */
 allfold_status group_add(allfold_comm *comm, const task *work);
 allfold_status group_add_message(allfold_comm *comm, const message *work);
 
@@ -34,8 +35,8 @@ int group_count_deferred(const allfold_comm *comm);
 /* Refuses a message on CUDA memory, just checked, that cannot join those of the open group. */
 allfold_status group_check_message(const allfold_comm *comm);
 
-/* These leave a call on CUDA memory, or a collective that follows one, to the end of the open group.
- * With no group, the call is one of its own. The caller notes a failure. */
+/* These leave a call on CUDA memory, or a collective that follows one, to the end of the open
+ * group. With no group, the call is one of its own. The caller notes a failure. */
 allfold_status group_defer(allfold_comm *comm, const task *work, const allfold_call *call);
 allfold_status group_defer_message(allfold_comm *comm, const message *work,
                                    const allfold_call *call);

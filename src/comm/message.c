@@ -61,7 +61,8 @@ static allfold_status explain(const allfold_comm *comm, const message *work) {
                             work->receives ? "send" : "recv", work->label.digest));
 }
 
-__attribute__((noinline)) static allfold_status issue_on_gpu(allfold_comm *comm, const message *work, const allfold_call *call) {
+__attribute__((noinline)) static allfold_status
+issue_on_gpu(allfold_comm *comm, const message *work, const allfold_call *call) {
     bool is_awaited = !call || !call->on_stream || call->request;
     allfold_status status =
         gpu_check_message(comm->gpu, work, call ? options_stream(call) : NULL, is_awaited);

@@ -9,7 +9,7 @@ typedef enum request_kind { OF_TASK, OF_GPU, OF_MESSAGE, OF_OUTCOME } request_ki
 /* Until its agenda has been queued. */
 typedef struct deferral {
     gpu_call checked;
-    size_t order; /* of the calls */
+    size_t order;  /* of the calls */
     bool is_early; /* it needs no set-up, and comes before the one that a later call needs */
     bool is_message;
     bool is_on_stream;

@@ -1,5 +1,5 @@
-/* Sets up one pair, in rounds in which the two ends swap greetings. Both ends know every outcome, so
- * they take the same steps. */
+/* Sets up one pair, in rounds in which the two ends swap greetings. Both ends know every outcome,
+ * so they take the same steps. */
 #ifndef ALLFOLD_EXEC_GPU_MESSAGES_HANDSHAKE_H
 #define ALLFOLD_EXEC_GPU_MESSAGES_HANDSHAKE_H
 
@@ -29,8 +29,8 @@ typedef struct handshake {
     messenger *of;
     pair *with;
     handshake_round round;
-    gpu_path path;    /* in device memory, as far as this end knows */
-    unsigned ways;    /* a bit for each that both ends allow */
+    gpu_path path; /* in device memory, as far as this end knows */
+    unsigned ways; /* a bit for each that both ends allow */
     greeting mine, theirs;
     text trouble; /* the first */
 } handshake;

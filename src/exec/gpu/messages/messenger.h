@@ -6,8 +6,8 @@
 #include "exec/gpu/messages/messages.h"
 #include "exec/gpu/messages/rings.h"
 #include "exec/gpu/site/pinned.h"
-#include "exec/gpu/turn.h"
 #include "exec/gpu/state.h"
+#include "exec/gpu/turn.h"
 #include "transport/cuda/block.h"
 
 /* Of the library's own host messages. Users' tags lack the top bit. */
@@ -66,11 +66,11 @@ typedef struct relay relay;
 typedef struct messenger {
     gpu_part part;
     gpu *owner;
-    pair **pairs;           /* by rank */
-    pair *_Atomic ready;    /* a list of those that have rings; other threads read it */
+    pair **pairs;        /* by rank */
+    pair *_Atomic ready; /* a list of those that have rings; other threads read it */
     pinned *bell;
-    cuda_address finished;  /* see errand */
-    cuda_event junction;    /* of streams */
+    cuda_address finished; /* see errand */
+    cuda_event junction;   /* of streams */
     size_t device_bytes;
     unsigned most_blocks;
     bool has_stream_waits;

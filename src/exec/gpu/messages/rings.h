@@ -87,8 +87,9 @@ typedef struct errand {
     uint32_t number;
     uint32_t resumes;
     uint32_t strand_count;
-    uint32_t width;  /* the most channels that a message uses */
-    uint32_t copies; /* the items start with so many sends to the rank itself, then their receives */
+    uint32_t width; /* the most channels that a message uses */
+    uint32_t
+        copies; /* the items start with so many sends to the rank itself, then their receives */
     strand few_strands[FEW_STRANDS];
     item few_items[FEW_ITEMS];
 } errand;

@@ -97,7 +97,8 @@ static allfold_status judge(const messenger *self, pair *with, const suspect *st
 }
 
 /* Messages to one peer wait behind each other, so any traffic with it is progress for them all.
- * Only the kernel can tell whether a peer that has left did enough; the mail tells for the relay. */
+ * Only the kernel can tell whether a peer that has left did enough; the mail tells for the relay.
+ */
 static allfold_status visit(const messenger *self, pair *with, int64_t elapsed) {
     suspect stalled = {.mark.state = MARK_IDLE};
     uint64_t moved = read_marks(with, &stalled);
@@ -138,7 +139,8 @@ static bool sample(watch_observer *observer, watch_sample *out) {
     for (pair *each = self->ready; each && !out->verdict; each = each->next) {
         allfold_status status = visit(self, each, elapsed);
         if (status != ALLFOLD_OK) {
-            error_format("%s: %s", job_rank_name(comm->job, comm->rank).chars, allfold_last_error());
+            error_format("%s: %s", job_rank_name(comm->job, comm->rank).chars,
+                         allfold_last_error());
             failure_keep(&self->verdict, status);
             out->verdict = &self->verdict;
         }
