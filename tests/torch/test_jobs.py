@@ -14,6 +14,7 @@ import harness
 HERE = Path(__file__).parent
 ENVIRONMENT = {
     "TORCH_EXTENSIONS_DIR": os.environ.get("TORCH_EXTENSIONS_DIR", f"{harness.BUILD}/torch-cache"),
+    "CXX": os.environ.get("CXX", "c++ -Wall -Wextra -Werror"),
     "ALLFOLD_IFNAME": "lo",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
