@@ -11,7 +11,6 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-import torch.distributed._functional_collectives as functional
 from torch.distributed import ReduceOp
 
 from job import DEVICE, RANK, SIZE, check, data, empty, raises, run_checks, same, stacked
@@ -375,13 +374,16 @@ def a_thread_may_send_while_another_is_in_a_collective():
 
 @check
 def functional_collectives_work():
-    world = dist.group.WORLD
-    same(functional.all_reduce(data(RANK, 9), "max", world) + 0, stacked(9).amax(0))
-    same(functional.all_gather_tensor(data(RANK, 1, 9), 0, world) + 0, stacked(9))
-    part = functional.reduce_scatter_tensor(data(RANK, SIZE, 2), "sum", 0, world)
-    same(part[0] + 0, stacked(SIZE, 2).sum(0)[RANK])
-    turned = functional.all_to_all_single(data(RANK, SIZE, 2), None, None, world)
-    same(turned + 0, stacked(SIZE, 2)[:, RANK])
+    """By their operators, since the wrappers import the compiler, which takes seconds."""
+    ops, name = torch.ops._c10d_functional, dist.group.WORLD.group_name
+    pair, ones = data(RANK, SIZE, 2), [1] * SIZE
+    for result, expected in [
+        (ops.all_reduce(pair, "max", name), stacked(SIZE, 2).amax(0)),
+        (ops.all_gather_into_tensor(pair, SIZE, name), stacked(SIZE, 2).flatten(0, 1)),
+        (ops.reduce_scatter_tensor(pair, "sum", SIZE, name), stacked(SIZE, 2).sum(0)[RANK, None]),
+        (ops.all_to_all_single(pair, ones, ones, name), stacked(SIZE, 2)[:, RANK]),
+    ]:
+        same(ops.wait_tensor(result), expected)
 
 
 @check
