@@ -104,12 +104,25 @@ static void begin(watch *self, uint32_t round, uint32_t sequence) {
     report_self(self);
 }
 
+static void judge_stall(watch *self);
+
+/* Ranks look at different moments, so the first to conclude a census may open the next, which ends in
+ * the time-out, before this one has warned. */
+static void warn_before_next(watch *self) {
+    const census *current = &self->census;
+    if (current->open && !has_warned(self, current->sequence) &&
+        loop_now() - current->last_report >= REPORT_PATIENCE / 2 && mismatch_majority(self) == 0)
+        judge_stall(self);
+}
+
 void census_hear(watch *self, const frame *got) {
     const census *current = &self->census;
     report told;
     if (!frame_unpack(got, &told, sizeof told) || told.rank < 0 || told.rank >= self->job->size ||
         !(told.flags & REPORT_GIVEN) || watch_failed(self))
         return;
+    if (serial_before(current->round, told.round) && told.sequence == current->sequence)
+        warn_before_next(self);
     if (serial_before(current->round, told.round) ||
         (told.round == current->round && serial_before(told.sequence, current->sequence)))
         begin(self, told.round, told.sequence);

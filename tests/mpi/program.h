@@ -27,7 +27,7 @@ void *make_bytes(size_t bytes, uint64_t seed);
 void check_sum(MPI_Comm comm, int salt);
 
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
-#define COUNT_OF(array) (int)(sizeof(array) / sizeof *(array))
+#define COUNT_OF(array) (int)(sizeof(array) / sizeof((array)[0]))
 
 /* The layer's function, or the library's own. */
 #define EITHER(is_own, name) ((is_own) ? PMPI_##name : MPI_##name)
