@@ -27,7 +27,7 @@ add_compile_options(-Wall -Wextra -Wshadow -fno-semantic-interposition
                     $<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes>
                     $<$<BOOL:${ALLFOLD_WERROR}>:-Werror>)
 if(ALLFOLD_SANITIZE)
-  add_compile_options(-fsanitize=${ALLFOLD_SANITIZE} -fno-sanitize-recover=all -g
+  add_compile_options(-fsanitize=${ALLFOLD_SANITIZE} -fno-sanitize-recover=all -O1 -g1
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${ALLFOLD_SANITIZE})
 endif()
