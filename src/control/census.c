@@ -106,8 +106,8 @@ static void begin(watch *self, uint32_t round, uint32_t sequence) {
 
 static void judge_stall(watch *self);
 
-/* Ranks look at different moments, so the first to conclude a census may open the next, which ends in
- * the time-out, before this one has warned. */
+/* Ranks look at different moments, so the first to conclude a census may open the next, which ends
+ * in the time-out, before this one has warned. */
 static void warn_before_next(watch *self) {
     const census *current = &self->census;
     if (current->open && !has_warned(self, current->sequence) &&

@@ -310,7 +310,8 @@ static void make_and_destroy(allfold_comm *first, int rank, int size) {
     char *buffer = buffer_new(SHARED, BYTES);
     pattern_round(first, buffer, buffer, COUNT, 0);
     enum { CYCLES = 5 };
- usage before = {0}; for (uint32_t i = 0; i < CYCLES; i++) {
+    usage before = {0};
+    for (uint32_t i = 0; i < CYCLES; i++) {
         allfold_comm *comm = NULL;
         CHECK_OK(allfold_comm_dup(first, &comm));
         pattern_round(comm, buffer, buffer, COUNT, i);
@@ -324,8 +325,10 @@ static void make_and_destroy(allfold_comm *first, int rank, int size) {
     usage after = measure(first);
     CHECK_THAT(before.free_bytes - after.free_bytes < 16 * (int64_t)MIB, "%ld bytes are lost",
                before.free_bytes - after.free_bytes);
-    /* A thread makes its bell when it first sleeps, whenever that is. A leak grows with each cycle. */
- CHECK_THAT(after.descriptors < before.descriptors + CYCLES - 1 && after.threads <= before.threads,
+    /* A thread makes its bell when it first sleeps, whenever that is. A leak grows with each cycle.
+     */
+    CHECK_THAT(after.descriptors < before.descriptors + CYCLES - 1 &&
+                   after.threads <= before.threads,
                "%d descriptors and %d threads became %d and %d", before.descriptors, before.threads,
                after.descriptors, after.threads);
 }

@@ -8,15 +8,6 @@
 #include "memory.h"
 #include "tasks.h"
 
-#ifdef __SANITIZE_THREAD__
-using Annotation = void(const char *file, int line);
-extern "C" Annotation AnnotateIgnoreSyncBegin, AnnotateIgnoreSyncEnd, AnnotateIgnoreReadsBegin,
-    AnnotateIgnoreReadsEnd;
-#define ANNOTATE(function) function(__FILE__, __LINE__)
-#else
-#define ANNOTATE(function)
-#endif
-
 namespace {
 
 struct Share {

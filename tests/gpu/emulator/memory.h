@@ -2,7 +2,28 @@
 #ifndef ALLFOLD_TESTS_GPU_EMULATOR_MEMORY_H
 #define ALLFOLD_TESTS_GPU_EMULATOR_MEMORY_H
 
+#include <sys/mman.h>
+
 #include "devices.h"
+
+#ifdef __SANITIZE_THREAD__
+using Annotation = void(const char *file, int line);
+extern "C" Annotation AnnotateIgnoreSyncBegin, AnnotateIgnoreSyncEnd, AnnotateIgnoreReadsBegin,
+    AnnotateIgnoreReadsEnd, AnnotateIgnoreWritesBegin, AnnotateIgnoreWritesEnd;
+#define ANNOTATE(function) function(__FILE__, __LINE__)
+#else
+#define ANNOTATE(function)
+#endif
+
+/* TSan takes mapping for writing. A kernel learns of a mapping through the process that lent the
+ * memory, which TSan cannot see. */
+inline void *map_pages(void *start, size_t bytes, int access, int flags, int descriptor,
+                       off_t offset) {
+    ANNOTATE(AnnotateIgnoreWritesBegin);
+    void *mapped = mmap(start, bytes, access, flags, descriptor, offset);
+    ANNOTATE(AnnotateIgnoreWritesEnd);
+    return mapped;
+}
 
 constexpr size_t PAGE_BYTES = 4096, GRANULE_BYTES = 2 << 20;
 

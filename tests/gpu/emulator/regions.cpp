@@ -77,11 +77,12 @@ Region &region_add(Region region) {
 /* A page that nothing may touch follows it. */
 Result region_map(Region region, Address *start) {
     const size_t bytes = whole_pages(region.bytes);
-    void *room = mmap(nullptr, bytes + PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *room =
+        map_pages(nullptr, bytes + PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(room != MAP_FAILED, OUT_OF_MEMORY);
     const int flags = MAP_FIXED | MAP_SHARED | (region.backing ? 0 : MAP_ANONYMOUS);
-    if (mmap(room, bytes, PROT_READ | PROT_WRITE, flags,
-             region.backing ? region.backing->descriptor : -1, 0) == MAP_FAILED) {
+    if (map_pages(room, bytes, PROT_READ | PROT_WRITE, flags,
+                  region.backing ? region.backing->descriptor : -1, 0) == MAP_FAILED) {
         munmap(room, bytes + PAGE_BYTES);
         return OUT_OF_MEMORY;
     }
@@ -102,8 +103,8 @@ Region *region_at(Address address) {
 void region_remove(Region &region) {
     const Address start = region.start;
     if (region.kind == Kind::MAPPED)
-        (void)mmap((void *)start, region.bytes, PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS,
-                   -1, 0);
+        (void)map_pages((void *)start, region.bytes, PROT_NONE,
+                        MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     else if (region.kind != Kind::HOST_REGISTERED)
         munmap((void *)start, whole_pages(region.bytes) + PAGE_BYTES);
     forever<Regions>().erase(start);

@@ -120,7 +120,8 @@ API(cuMemAddressReserve, (Address * start, size_t bytes, size_t alignment, Addre
                 flags == 0,
             INVALID_VALUE);
     alignment = std::max(alignment, GRANULE_BYTES);
-    void *room = mmap(nullptr, bytes + alignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *room =
+        map_pages(nullptr, bytes + alignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(room != MAP_FAILED, OUT_OF_MEMORY);
     const size_t lead = -Address(room) % alignment;
     *start = Address(room) + lead;
@@ -161,8 +162,8 @@ API(cuMemMap, (Address start, size_t bytes, size_t offset, uint64_t handle, uint
                 is_vacant(start, bytes),
             INVALID_VALUE);
     REQUIRE(offset == 0 && bytes == region.backing->bytes, NOT_SUPPORTED);
-    REQUIRE(mmap((void *)start, bytes, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_SHARED,
-                 region.backing->descriptor, 0) != MAP_FAILED,
+    REQUIRE(map_pages((void *)start, bytes, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_SHARED,
+                      region.backing->descriptor, 0) != MAP_FAILED,
             OUT_OF_MEMORY);
     madvise((void *)start, bytes, MADV_DONTFORK);
     region_add(region);
