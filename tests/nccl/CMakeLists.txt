@@ -32,12 +32,8 @@ add_test(NAME gpu_nccl COMMAND test_gpu_nccl)
 set_tests_properties(gpu_nccl PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
                      SKIP_REGULAR_EXPRESSION "built without its GPU kernels")
 
-# Under a sanitizer the program is built and run on demand, for the sake of time. The rest cannot be:
-# a program without a sanitizer cannot preload a library that has one.
-if(ALLFOLD_SANITIZE)
-  set_target_properties(test_gpu_nccl PROPERTIES EXCLUDE_FROM_ALL ON)
-  set_tests_properties(gpu_nccl emulated_gpu_nccl PROPERTIES DISABLED ON)
-else()
+# A program without a sanitizer cannot preload a library that has one.
+if(NOT ALLFOLD_SANITIZE)
   allfold_python_test(nccl_library ${CMAKE_CURRENT_SOURCE_DIR}/test_library.py)
   allfold_python_test(nccl_run ${CMAKE_CURRENT_SOURCE_DIR}/test_run.py)
   allfold_package_test(nccl_pytorch ${CMAKE_CURRENT_SOURCE_DIR}/test_pytorch.py heavy)
