@@ -102,37 +102,37 @@ def require_blocking(what: str) -> None:
         raise ArgumentError(f"{what} waits for other ranks, so it cannot be in a group or request")
 
 
-def _end_group(scope: Scope) -> None:
-    scope.depth -= 1
-    try:
-        _core.group_end()
-    except Error:
-        if scope.refusal:
-            raise scope.refusal from None
-        raise
-    finally:
-        if not scope.depth:
-            for handle, _ in scope.grouped:
-                handle.leave_group()
-            scope.grouped, scope.refusal = [], None
-
-
 @contextlib.contextmanager
 def group() -> Iterator[None]:
     """This thread's calls return at once, and the end of the block advances them together.
 
     So their order cannot deadlock. Their results are filled in when the block ends.
     """
+    # A signal handler may raise on entry to a function and after any call. So that the library's
+    # group ends even then, it starts within the `try`, and no call comes before its end.
     with _scope() as scope:
-        _core.group_start()
-        scope.depth += 1
+        has_raised = True
         try:
+            scope.depth += 1
+            _core.group_start()
             yield
-        except BaseException:
-            with contextlib.suppress(Error):
-                _end_group(scope)
-            raise
-        _end_group(scope)
+            has_raised = False
+        finally:
+            scope.depth -= 1
+            grouped: Pending = []
+            refusal = scope.refusal
+            if not scope.depth:  # A handler may make a group of its own while this one ends.
+                grouped, scope.grouped, scope.refusal = scope.grouped, [], None
+            try:
+                _core.group_end()
+            except Error:
+                if not has_raised:
+                    if refusal:
+                        raise refusal from None
+                    raise
+            finally:
+                for handle, _ in grouped:
+                    handle.leave_group()
 
 
 class Request(Generic[T]):

@@ -140,6 +140,7 @@ static PyObject *advance(call *self, PyObject *blocks) {
     int is_done = blocks == Py_True;
     waiting wait;
     waiting_begin(&wait);
+    wait.subject = self->owner;
     allfold_status status = is_done ? allfold_request_wait(self->request)
                                     : allfold_request_test(self->request, &is_done);
     bool goes_on = waiting_end(&wait, ALLFOLD_OK);

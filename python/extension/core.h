@@ -28,6 +28,7 @@ typedef struct waiting {
     allfold_waiter waiter;
     const allfold_waiter *previous;
     PyThreadState *thread;
+    struct handle *subject; /* whose request is awaited, if any; set it after waiting_begin */
     bool was_interrupted;
 } waiting;
 
@@ -48,6 +49,7 @@ typedef struct handle {
     int pending;                            /* calls that have a request */
     bool has_failed_call, has_told_failure; /* one of those; and a wait or a sync has raised it */
     int visitors;                           /* in functions that any thread may call */
+    unsigned long handler_thread;           /* runs signal handlers amid a wait for a request */
 } handle;
 
 extern PyTypeObject *handle_type;

@@ -134,8 +134,10 @@ static PyObject *sync_calls(handle *self, PyObject *Py_UNUSED(nothing)) {
     return is_good ? Py_NewRef(Py_None) : NULL;
 }
 
+/* The library outwaits the threads that wait for requests, so this one must not be among them. */
 static PyObject *close_handle(handle *self, PyObject *Py_UNUSED(nothing)) {
-    if (self->is_in_call || self->groups > 0 || self->visitors > 0) {
+    if (self->is_in_call || self->groups > 0 || self->visitors > 0 ||
+        self->handler_thread == PyThread_get_thread_ident()) {
         refuse(self, "cannot be closed during a call or a group; abort() ends those");
         return NULL;
     }

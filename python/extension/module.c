@@ -27,7 +27,13 @@ static int run_signal_handlers(void *context) {
     waiting *self = context;
     if (!self->was_interrupted && syscall(SYS_gettid) == getpid()) {
         PyEval_RestoreThread(self->thread);
+        handle *subject = self->subject;
+        bool marks = subject && !subject->handler_thread;
+        if (marks)
+            subject->handler_thread = PyThread_get_thread_ident();
         self->was_interrupted = PyErr_CheckSignals() != 0;
+        if (marks)
+            subject->handler_thread = 0;
         PyEval_SaveThread();
     }
     return self->was_interrupted;
@@ -38,6 +44,7 @@ void waiting_begin(waiting *self) {
     self->waiter.function = run_signal_handlers;
     self->waiter.context = self;
     self->waiter.interval_us = SIGNAL_INTERVAL_US;
+    self->subject = NULL;
     self->was_interrupted = false;
     self->previous = allfold_waiter_set(&self->waiter);
     self->thread = PyEval_SaveThread();

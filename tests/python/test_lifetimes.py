@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import threading
+import weakref
 
 from ranks import allfold, in_children, np, ranks, same
 
@@ -16,15 +17,16 @@ def interrupt_soon():
     threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
 
 
-def interrupt_once_blocked():
-    """Raises as Ctrl-C does, when two signals in a row find the thread at one instruction."""
+def interrupt_once_blocked(handler=signal.default_int_handler):
+    """Runs Ctrl-C's or another handler when two signals in a row find the thread at one place."""
     places = [None]
 
     def look(number, frame):
         places.append((frame.f_code, frame.f_lasti))
         if places[-1] == places[-2]:
-            signal.default_int_handler(number, frame)
-        signal.setitimer(signal.ITIMER_REAL, 0.02)
+            handler(number, frame)
+        else:
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
 
     signal.signal(signal.SIGALRM, look)
     signal.setitimer(signal.ITIMER_REAL, 0.02)
@@ -85,6 +87,46 @@ class Lifetimes(harness.Case):
         else:
             side.barrier()
         same(comm.allreduce(np.ones(1)), np.full(1, 2.0))
+
+    @ranks(2)
+    def test_a_handler_cannot_close_the_communicator_whose_request_it_interrupts(self, comm):
+        def shut_down(*_):
+            copy.abort()
+            copy.close()
+
+        with comm.dup() as copy:
+            if comm.rank == 0:
+                request = allfold.start(copy.barrier)
+                interrupt_once_blocked(shut_down)
+                self.assertRaisesRegex(allfold.ArgumentError, "cannot be closed", request.wait)
+            comm.barrier()
+
+    @ranks(2)
+    def test_a_handlers_group_leaves_the_arrays_of_the_one_that_it_interrupts(self, comm):
+        def meanwhile(*_):
+            in_a_group(allfold.Comm())
+            self.assertIsNotNone(watch())
+            side.barrier()
+
+        side, x = comm.dup(), np.ones(4)
+        if comm.rank == 1:
+            side.barrier()
+        with allfold.group():
+            total, watch = comm.allreduce(x), weakref.ref(x)
+            del x
+            if comm.rank == 0:
+                interrupt_once_blocked(meanwhile)
+        same(total, np.full(4, 2.0))
+
+    @ranks(2)
+    def test_ctrl_c_at_the_start_of_a_group_leaves_none_open(self, comm):
+        def interrupt(_, event, function):
+            if event == "c_return" and function is allfold._core.group_start:
+                raise KeyboardInterrupt
+
+        sys.setprofile(interrupt)
+        self.assertRaises(KeyboardInterrupt, in_a_group, comm)
+        same(comm.allreduce(np.ones(4), np.zeros(4)), np.full(4, 2.0))
 
     @ranks(2, statuses=[0, -signal.SIGKILL])
     def test_a_dead_rank_is_named(self, comm):
