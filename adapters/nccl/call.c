@@ -1,6 +1,7 @@
 /* The collectives, send and receive: checks them, and hands them to allfold. */
 #include "group.h"
 #include "premul.h"
+#include "streams.h"
 
 allfold_dtype call_dtype(ncclDataType_t type) {
     static const allfold_dtype dtypes[ncclNumTypes] = {
@@ -63,7 +64,7 @@ static allfold_status queue_together(const call *calls, size_t count) {
 }
 
 ncclResult_t calls_make(call *calls, size_t count) {
-    ncclResult_t result = ncclSuccess;
+    ncclResult_t result = count > 1 ? streams_join(calls, count) : ncclSuccess;
     for (call *each = calls; each < calls + count && result == ncclSuccess; each++)
         if (each->op >= ncclNumOps)
             result = premul_begin(each);
@@ -75,7 +76,7 @@ ncclResult_t calls_make(call *calls, size_t count) {
         if (call_is_message(each) && result == ncclSuccess)
             each->comm->has_met[each->rank] = true;
     }
-    return result;
+    return count > 1 && result == ncclSuccess ? streams_join(calls, count) : result;
 }
 
 /* ---- Checking ---- */

@@ -43,6 +43,8 @@ struct ncclComm {
     bool *has_met; /* by peer: messages no longer wait for it on the host */
     premul *premuls;
     int premul_count;
+    cudaStream_t hub; /* of a group's first collective */
+    bool has_hub;
 
     ncclComm_t older;
 };

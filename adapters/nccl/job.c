@@ -109,8 +109,9 @@ static void start(job *self) {
     finish(self);
 }
 
+/* A parent may be destroyed behind the job, which takes nothing from its child. */
 static bool is_abandoned(const job *self) {
-    return self->child && (self->child->is_closed || self->comms[0]->is_closed);
+    return self->child && (self->child->is_closed || (!self->is_done && self->comms[0]->is_closed));
 }
 
 /* A failure releases a stream within 2 s, unless that stands behind another communicator's stalled

@@ -35,12 +35,17 @@ typedef struct cuda_opaque_context *cuda_context;
     F(stream_is_capturing, cuStreamIsCapturing, cudaStream_t, int *)                               \
     F(stream_allocate, cuMemAllocAsync, void **, size_t, cudaStream_t)                             \
     F(stream_release, cuMemFreeAsync, void *, cudaStream_t)                                        \
+    F(stream_wait_event, cuStreamWaitEvent, cudaStream_t, void *, unsigned)                        \
+    F(event_create, cuEventCreate, void **, unsigned)                                              \
+    F(event_record, cuEventRecord, void *, cudaStream_t)                                           \
+    F(event_destroy, cuEventDestroy_v2, void *)                                                    \
     F(module_load, cuModuleLoadData, void **, const void *)                                        \
     F(module_function, cuModuleGetFunction, void **, void *, const char *)                         \
     F(launch, cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,  \
       unsigned, cudaStream_t, void **, void **)
 
 enum { CUDA_STREAM_NON_BLOCKING = 1, CUDA_STREAM_PER_THREAD = 2, CUDA_CAPTURE_RELAXED = 2 };
+enum { CUDA_EVENT_UNTIMED = 2 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): they declare members. */
 #define ALLFOLD_MEMBER(name) __typeof__(allfold_##name) *name;

@@ -100,10 +100,17 @@ static void play_all(actor self) {
     static const struct {
         const char *name;
         void (*play)(actor self);
-    } scenes[] = {
-        SCENE(collectives), SCENE(messages),          SCENE(bad_arguments),      SCENE(memory),
-        SCENE(splits),      SCENE(abort_as_clean_up), SCENE(premultiplied_sums), SCENE(graphs),
-        SCENE(mismatch),    SCENE(shrinking)};
+    } scenes[] = {SCENE(collectives),
+                  SCENE(messages),
+                  SCENE(bad_arguments),
+                  SCENE(memory),
+                  SCENE(splits),
+                  SCENE(abort_as_clean_up),
+                  SCENE(premultiplied_sums),
+                  SCENE(graphs),
+                  SCENE(streams_of_a_group),
+                  SCENE(mismatch),
+                  SCENE(shrinking)};
     for (size_t i = 0; i < sizeof scenes / sizeof *scenes; i++) {
         int64_t start = clock_now();
         snprintf(test_note, sizeof test_note, "%s: ", scenes[i].name);

@@ -68,6 +68,7 @@ void run_processes(int size, void (*body)(actor self));
 void play_collectives(actor self);
 void play_messages(actor self);
 void play_premultiplied_sums(actor self);
+void play_streams_of_a_group(actor self);
 void play_graphs(actor self);
 void play_memory(actor self);
 void play_bad_arguments(actor self);

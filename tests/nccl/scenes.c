@@ -167,6 +167,24 @@ void play_premultiplied_sums(actor self) {
     expect_reduced(self.out, part, ncclSum, self.size, 2);
 }
 
+/* The first call's input is ready only when the other stream is, and only one is waited for. */
+void play_streams_of_a_group(actor self) {
+    const ncclDataType_t type = ncclInt32;
+    cudaStream_t streams[] = {self.stream, (cudaStream_t)stream_new()};
+    refill(&self, ncclInt8);
+    stream_hold((cuda_stream)streams[1]);
+    CHECK_NCCL(ncclGroupStart());
+    for (int i = 0; i < 2; i++)
+        CHECK_NCCL(ncclAllReduce(block_in(self.in, type, i), block_in(self.out, type, i), COUNT,
+                                 type, ncclSum, self.comm, streams[i]));
+    CHECK_NCCL(ncclGroupEnd());
+    clock_sleep(100 * MILLISECOND);
+    put_input(self.in, (span){type, 0, 2 * (size_t)COUNT}, self.rank);
+    stream_let_go();
+    actor_finish(&self);
+    expect_reduced(self.out, (span){type, 0, 2 * (size_t)COUNT}, ncclSum, self.size, 0);
+}
+
 void play_graphs(actor self) {
     const ncclDataType_t type = ncclHalf;
     int next = (self.rank + 1) % self.size, last = (self.rank + self.size - 1) % self.size;

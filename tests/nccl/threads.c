@@ -40,6 +40,16 @@ static void play_grouped_inits_and_splits(void) {
     seat(parts);
     CHECK(pair[0].rank == 1);
     check_allreduce(pair, 2);
+
+    /* A parent that is destroyed behind its split has not aborted it. */
+    CHECK_NCCL(ncclGroupStart());
+    for (int rank = 0; rank < 2; rank++) {
+        CHECK_NCCL(ncclCommSplit(parts[rank], 0, 0, &comms[rank], NULL));
+        CHECK_NCCL(ncclCommDestroy(parts[rank]));
+    }
+    CHECK_NCCL(ncclGroupEnd());
+    seat(comms);
+    check_allreduce(pair, 2);
     destroy_pair();
 }
 
