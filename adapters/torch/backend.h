@@ -138,6 +138,7 @@ class Backend : public c10d::Backend {
     std::atomic<milliseconds> timeout_;
     std::atomic<int64_t> timeout_ms_;
     std::atomic<uint64_t> sequence_{0};
+    std::atomic<c10::DeviceIndex> gpu_{-1}; // from the first CUDA call of either lane
     const pid_t process_ = getpid();
 
     std::mutex batches_lock_;

@@ -106,6 +106,9 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions &options) {
                        [](Call &call) { call.issued(allfold_barrier(call.comm, &call.options)); });
     if (!options.asyncOp)
         backlog_->settle_collectives();
+    // The program may now trust its tensors, and the alarm could come too late for a message.
+    std::string hidden = messages_.communicator->take_hidden_failure();
+    TORCH_CHECK_WITH(DistBackendError, hidden.empty(), hidden);
     return work;
 }
 

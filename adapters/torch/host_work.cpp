@@ -93,6 +93,12 @@ bool HostWork::wait(milliseconds timeout) {
     if (timeout > kNoTimeout)
         await_within(*this, timeout, rank_);
     advance(true);
+    // Another thread may have ended the call, and not yet have come to its future.
+    std::unique_lock locked(mutex_);
+    FuturePtr future = future_;
+    locked.unlock();
+    if (future)
+        future->wait();
     if (failure_)
         std::rethrow_exception(failure_);
     synchronize();
@@ -203,10 +209,11 @@ void Backlog::complete_in_order() {
 }
 
 // Collectives end in order, so one thread serves them. Messages end in any order. And that thread
-// cannot serve a future that one of its own callbacks may wait for, as PowerSGD's do.
+// cannot serve a future that a callback may wait for, as PowerSGD's do: it may itself be waiting
+// for that callback, also for one of another group. Once the group is closed it has left.
 void Backlog::complete_later(Entry work) {
     std::lock_guard locked(lock_);
-    if (c10d::isP2POp(work->retrieveOpType()) || helped == this) {
+    if (c10d::isP2POp(work->retrieveOpType()) || helped || is_closed_) {
         start_helper([work] { work->advance(true); });
     } else {
         if (!has_completer_)

@@ -74,6 +74,7 @@ WorkPtr Backend::run_on_stream(Lane &lane, const Task &task, Body body) {
     Call call(lane.communicator->handle(), task.device, task.is_async, timeout_of(task));
     if (!lane.side_stream) {
         lane.side_stream = take_side_stream(task.device);
+        gpu_ = task.device.index();
         raise_hidden_failures(lane.communicator);
     }
     c10::Stream current = current_stream(task.device);
@@ -117,10 +118,10 @@ void Backend::await_streams(std::optional<at::Device> device) {
     std::unique_lock turn(collectives_.communicator->turn);
     std::optional<c10::Stream> side_stream = collectives_.side_stream;
     turn.unlock();
-    if (side_stream) {
+    if (side_stream)
         side_stream->synchronize();
-        device = side_stream->device();
-    }
+    if (gpu_ >= 0)
+        device = at::Device(at::kCUDA, gpu_);
     if (device && device->is_cuda())
         current_stream(*device).synchronize();
 }

@@ -7,6 +7,7 @@ With cuda, the ranks take the GPUs in turn, and the checks of streams.py run too
 """
 
 import threading
+import time
 from datetime import timedelta
 
 import torch
@@ -321,6 +322,31 @@ def futures_complete_unasked_and_callbacks_may_call():
     future.add_done_callback(lambda _: ended.set())
     assert ended.wait(60)
     same(future.wait(), stacked(3000).sum(0) * SIZE)
+
+
+@check
+def a_future_is_complete_once_its_work_has_been_waited_for():
+    for _ in range(300):
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        future = work.get_future()
+        time.sleep(0.0002 * (RANK > 0))
+        work.wait()
+        assert future.value()[0].item() == SIZE
+
+
+@check
+def callbacks_may_wait_across_groups():
+    tensor, other, ended = torch.ones(1), dist.new_group(), threading.Event()
+
+    def reduce(group, *later):
+        time.sleep(0.03 * (RANK > 0))  # So that rank 0 adds its callback before the call ends.
+        future = dist.all_reduce(tensor, group=group, async_op=True).get_future()
+        return future.then(lambda _: reduce(*later).wait()) if later else future
+
+    reduce(None, other, None).add_done_callback(lambda _: ended.set())
+    assert ended.wait(60)
+    assert tensor.item() == SIZE**3
+    dist.destroy_process_group(other)
 
 
 @check
