@@ -1,6 +1,7 @@
 /* Runs the optimiser when a program asks for it. */
 #include "comm/group.h"
 #include "comm/survive.h"
+#include "select/offer.h"
 
 static allfold_status check_report(const allfold_optimise_report *report) {
     if (report && report->struct_size < sizeof *report)
@@ -23,8 +24,9 @@ allfold_status allfold_comm_optimise(allfold_comm *comm, allfold_optimise_report
         group_hand_over();
         survive_settle(comm);
         /* The algorithms that it times carry its number. */
-        if (comm->aggregator)
-            agg_ask(comm->aggregator, call.signature.sequence, call.timeout);
+        if (comm->aggregator &&
+            agg_ask(comm->aggregator, call.signature.sequence, call.timeout) == AGG_OFFERS_ALL)
+            call.named = offer_make(false);
     }
     watch_record(comm->history, &call.signature);
     if (status != ALLFOLD_OK)

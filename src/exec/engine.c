@@ -4,6 +4,7 @@
 #include "base/waypoint.h"
 #include "exec/engine_state.h"
 #include "exec/optimiser/optimiser.h"
+#include "select/offer.h"
 #include "topology/slow.h"
 #include "transport/shm/remains.h"
 
@@ -295,7 +296,7 @@ allfold_status engine_optimise(engine *self, const task *call, allfold_optimise_
     if (!self->optimiser)
         return engine_run(self, &last);
     engine_drain(self, 0);
-    optimiser_ask(self->optimiser);
+    optimiser_ask(self->optimiser, offer_is_made(call->named));
     self->least_minded = 0;
     allfold_status status = engine_run(self, &last);
     self->least_minded = OPTIMISER_LEAST_COUNT;

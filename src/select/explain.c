@@ -96,7 +96,7 @@ static allfold_status tell_reason(const selector *self, const call_shape *call, 
     return ALLFOLD_OK;
 }
 
-static void tell_rates(const selector *self, const ruling *found, text *out) {
+static void tell_rates(const selector *self, const offer_ruling *found, text *out) {
     text_add(out, "by the stated rates%s the cost model expects ",
              self->fabric->service.bandwidth > 0 ? "" : ", however fast the service is,");
     add_time(out, found->seconds);
@@ -105,7 +105,8 @@ static void tell_rates(const selector *self, const ruling *found, text *out) {
     text_add(out, " without");
 }
 
-static void tell_ground(const selector *self, const ruling *found, const char *source, text *out) {
+static void tell_ground(const selector *self, const offer_ruling *found, const char *source,
+                        text *out) {
     switch (found->ground) {
     case GROUND_NAME:
         text_add(out, "%s names aggregate", source);
@@ -133,7 +134,7 @@ static void tell_ground(const selector *self, const ruling *found, const char *s
 
 static allfold_status tell_offer(const selector *self, const call_shape *call, const char *source,
                                  recipe chosen, text *out) {
-    ruling found;
+    offer_ruling found;
     TRY(offer_judge(self, call, &found));
     text_add(out, "the aggregation service is %sused, since ", found.accepts ? "" : "not ");
     tell_ground(self, &found, source, out);

@@ -31,7 +31,7 @@ bool offer_pays(const selector *self, const call_shape *call) {
 }
 
 /* The limits on flows and bytes are for own algorithms to settle among themselves. */
-static allfold_status weigh(const selector *self, const call_shape *call, ruling *made) {
+static allfold_status weigh(const selector *self, const call_shape *call, offer_ruling *made) {
     call_shape plain = offer_decline(call, (recipe){0});
     choice usual = select_choose(self, &plain);
     TRY(usual.status);
@@ -39,30 +39,30 @@ static allfold_status weigh(const selector *self, const call_shape *call, ruling
     TRY(candidate_weigh(self, usual.recipe, &plain, &own));
     TRY(candidate_weigh(self, offer_accept(self, call).recipe, &plain, &service));
     own.excess = service.excess;
-    *made = (ruling){.accepts = !candidate_beats(&own, &service),
-                     .ground = GROUND_RATES,
-                     .seconds = service.seconds,
-                     .own_seconds = own.seconds};
+    *made = (offer_ruling){.accepts = !candidate_beats(&own, &service),
+                           .ground = GROUND_RATES,
+                           .seconds = service.seconds,
+                           .own_seconds = own.seconds};
     return ALLFOLD_OK;
 }
 
-allfold_status offer_judge(const selector *self, const call_shape *call, ruling *made) {
+allfold_status offer_judge(const selector *self, const call_shape *call, offer_ruling *made) {
     tuned_advice advice = steer_advise(self, call);
     recipe measured = lesson_find_winner(self->lesson, call);
     if (offer_insists(call->named))
-        *made = (ruling){.accepts = true, .ground = GROUND_NAME};
+        *made = (offer_ruling){.accepts = true, .ground = GROUND_NAME};
     else if (advice != ADVISES_NOTHING)
-        *made = (ruling){.accepts = advice == ADVISES_SERVICE, .ground = GROUND_TUNING};
+        *made = (offer_ruling){.accepts = advice == ADVISES_SERVICE, .ground = GROUND_TUNING};
     else if (measured.algorithm == ALGORITHM_AGGREGATE)
-        *made = (ruling){.accepts = true, .ground = GROUND_OPTIMISER};
+        *made = (offer_ruling){.accepts = true, .ground = GROUND_OPTIMISER};
     else if (measured.algorithm != ALGORITHM_AUTO)
-        *made = (ruling){.ground = GROUND_OPTIMISER, .own = measured};
+        *made = (offer_ruling){.ground = GROUND_OPTIMISER, .own = measured};
     else if (!offer_pays(self, call))
-        *made = (ruling){.ground = GROUND_BLOCKS};
+        *made = (offer_ruling){.ground = GROUND_BLOCKS};
     else if (self->fabric->service.is_rated)
         return weigh(self, call, made);
     else
-        *made = (ruling){.accepts = true, .ground = GROUND_NONE};
+        *made = (offer_ruling){.accepts = true, .ground = GROUND_NONE};
     return ALLFOLD_OK;
 }
 

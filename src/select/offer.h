@@ -36,15 +36,15 @@ typedef enum ground {
     GROUND_NONE
 } ground;
 
-typedef struct ruling {
+typedef struct offer_ruling {
     bool accepts;
     ground ground;
     recipe own;                  /* what the optimiser has found faster, or zeros */
     double seconds, own_seconds; /* by the rates */
-} ruling;
+} offer_ruling;
 
 /* For a call to which an offer is made. */
-allfold_status offer_judge(const selector *self, const call_shape *call, ruling *made);
+allfold_status offer_judge(const selector *self, const call_shape *call, offer_ruling *made);
 
 /* The call as the library's own algorithms get it. */
 static inline call_shape offer_decline(const call_shape *call, recipe own) {

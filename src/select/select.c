@@ -199,7 +199,7 @@ choice select_choose(const selector *self, const call_shape *call) {
         return offer_accept(self, call);
     if (!offer_is_made(call->named))
         return choose_own(self, call);
-    ruling found;
+    offer_ruling found;
     allfold_status status = offer_judge(self, call, &found);
     if (status != ALLFOLD_OK)
         return (choice){.status = status};

@@ -20,7 +20,7 @@ static test_service service;
 static atomic_int results;
 
 static void count_results(const char *name) {
-    results += strcmp(name, "agg.result") == 0;
+    results += strcmp(name, "agg.result") == 0 || strcmp(name, "agg.standing_in") == 0;
 }
 
 /* A busy machine must not pass for a silent service. */
@@ -69,8 +69,11 @@ static void asks_with_and_without(allfold_comm *comm, int rank, int size) {
         CHECK_OK(allfold_allreduce(comm, &has, &has, 1, ALLFOLD_I32, ALLFOLD_MAX, NULL));
     }
     CHECK_CONTAINS(ask(comm, ALLFOLD_ALLREDUCE, &named).reason, "does not have it now");
-    /* The latest long call was offered the service, so that plays though it is gone. */
+    /* The latest long call was offered the service, which a survey must not judge in its absence.
+     */
+    int before = results;
     CHECK_OK(allfold_comm_optimise(comm, NULL));
+    CHECK(results == before);
     CHECK(!aggregates(comm));
 }
 

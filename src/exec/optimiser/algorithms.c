@@ -1,6 +1,7 @@
 /* Times algorithms against each other, on the kinds of call that carry most of a program's bytes.
  */
 #include "exec/optimiser/state.h"
+#include "select/offer.h"
 #include "select/recipe.h"
 
 /* Beyond these a playoff would hold the program up for seconds, and a network's rate alone decides.
@@ -9,9 +10,12 @@
 #define MOST_BYTES (32 * MIB)
 enum { MOST_PLAYOFFS = 3 };
 
-/* What suits a call with a root depends on the root. Users' operations never see made-up data. */
-static bool may_play(const call_kind *kind) {
+/* What suits a call with a root depends on the root. Users' operations never see made-up data.
+ * While the service is away, its stand-ins would be timed under its name. */
+static bool may_play(const optimiser *self, const call_kind *kind) {
     const collective_row *row = &collective_rows[kind->call.collective];
+    if (offer_is_made(kind->call.named) && !self->has_service)
+        return false;
     return kind->algorithm == ALGORITHM_AUTO && kind->op != SIGNATURE_USERS &&
            row->counts == COUNTS_EQUAL && !collective_is_one_way(row) && kind->pace > 0 &&
            kind->bytes <= MOST_BYTES && kind->pace / KIB * (kind->bytes / KIB) <= LONGEST_CALL;
@@ -20,7 +24,7 @@ static bool may_play(const call_kind *kind) {
 static const call_kind *take_heaviest(optimiser *self) {
     const call_kind *kinds = self->trend.kinds, *found = NULL;
     for (int i = 0; i < self->trend.count; i++)
-        if (!(self->played_kinds >> i & 1) && may_play(&kinds[i]) &&
+        if (!(self->played_kinds >> i & 1) && may_play(self, &kinds[i]) &&
             (!found || kinds[i].weight > found->weight))
             found = &kinds[i];
     if (!found || __builtin_popcount(self->played_kinds) == MOST_PLAYOFFS)

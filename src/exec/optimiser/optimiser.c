@@ -4,6 +4,7 @@
 
 #include "base/event.h"
 #include "exec/optimiser/state.h"
+#include "select/offer.h"
 
 /* A smaller call says more about a network's delay than about its rates. */
 #define LEAST_BYTES (64 * KIB)
@@ -132,6 +133,8 @@ allfold_status optimiser_start(optimiser *self, const task *work) {
                   measure(self, work) >= LEAST_BYTES;
     if (!is_due && !self->is_asked)
         return run_call(self);
+    if (!self->is_asked)
+        self->has_service = offer_is_made(work->named);
     trend_tell(&self->trend, self->words);
     return optimiser_share(self, TREND_WORDS, after_review);
 }
@@ -147,8 +150,9 @@ run_state optimiser_go_on(optimiser *self) {
     return RUN_DONE;
 }
 
-void optimiser_ask(optimiser *self) {
+void optimiser_ask(optimiser *self, bool has_service) {
     self->is_asked = true;
+    self->has_service = has_service;
 }
 
 void optimiser_report(const optimiser *self, allfold_optimise_report *report) {

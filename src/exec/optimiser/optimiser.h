@@ -21,7 +21,7 @@ allfold_status optimiser_create(executor *runner, const job *membership, optimis
 void optimiser_destroy(optimiser *self);
 
 /* Has a survey precede the next task. */
-void optimiser_ask(optimiser *self);
+void optimiser_ask(optimiser *self, bool has_service);
 
 /* Stands in for executor_start. `work` has the signature of a call on host memory. */
 allfold_status optimiser_start(optimiser *self, const task *work);

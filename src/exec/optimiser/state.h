@@ -31,6 +31,7 @@ struct optimiser {
     uint64_t took;      /* the one before */
     call_kind *counted; /* of the program's call, if that is large */
     bool is_asked;
+    bool has_service; /* it is on offer for the program's call */
     trend trend;
     lesson lesson;
     uint64_t *words; /* to exchange: TREND_WORDS, and one for each host */
