@@ -17,21 +17,20 @@ bool aggregation_is_offered(allfold_comm *comm, allfold_collective collective, s
     return comm->aggregator && covers(comm, agg_glance(comm->aggregator), collective, bytes);
 }
 
-/* The service knows neither scales nor users' operations. Kernels have no link to it and pass an
- * offer over; the kind of memory must not count here, since ranks may not all know it yet. */
+/* The service knows neither scales nor users' operations. */
 static bool is_eligible(const task *work) {
     return work->named.algorithm == ALGORITHM_AUTO && !work->scaled &&
            work->op < ALLFOLD_FIRST_USER_OP;
 }
 
-static void tell_of_kernels(const allfold_comm *comm) {
+static void tell_of_graphs(const allfold_comm *comm) {
     static atomic_bool has_told;
     if (comm->rank == 0 && !has_told && !atomic_exchange(&has_told, true))
         log_write(&comm->basis->log, LOG_WARN,
-                  "calls in which all ranks pass CUDA memory go without the aggregation service");
+                  "calls that are captured in CUDA graphs go without the aggregation service");
 }
 
-void aggregation_offer(allfold_comm *comm, task *work) {
+void aggregation_offer(allfold_comm *comm, task *work, bool is_captured) {
     signature *call = &work->signature;
     bool insists = call->algorithm == ALGORITHM_AGGREGATE;
     if (offer_is_made(work->named))
@@ -41,11 +40,13 @@ void aggregation_offer(allfold_comm *comm, task *work) {
     if (!comm->aggregator)
         return;
     agg_offer offer = agg_ask(comm->aggregator, call->sequence, work->timeout);
-    if (call->memory == ALLFOLD_CUDA)
-        tell_of_kernels(comm);
     if (!is_eligible(work) ||
         !covers(comm, offer, call->collective, work->count * allfold_dtype_size(work->dtype)))
         return;
+    if (is_captured) {
+        tell_of_graphs(comm);
+        return;
+    }
     work->named = offer_make(insists);
     call->digest ^= OFFER_DIGEST;
 }

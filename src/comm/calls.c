@@ -130,7 +130,7 @@ ALWAYS_INLINE allfold_status issue(allfold_comm *comm, allfold_collective collec
     if (UNLIKELY(status != ALLFOLD_OK))
         return refuse(comm, work, status);
     if (UNLIKELY(comm->aggregator))
-        aggregation_offer(comm, work);
+        aggregation_offer(comm, work, work->on_gpu && gpu_checked(comm->gpu)->stream.capture);
     return dispatch_collective(comm, call, work);
 }
 

@@ -135,7 +135,7 @@ static allfold_status attempt(survival *self, const order *call, task *work, uin
         if (status != ALLFOLD_OK)
             return watch_fail(body->watch, status);
         work->signature.digest = call->own_digest;
-        aggregation_offer(body, work);
+        aggregation_offer(body, work, false);
         record_in(body, &work->signature);
     }
     waypoint("survive.begun");

@@ -8,6 +8,7 @@
 #include "exec/gpu/mirror/muster.h"
 #include "exec/gpu/site/pinned.h"
 #include "memory/unpin.h"
+#include "select/offer.h"
 
 allfold_status gpu_enter(const gpu *self, gpu_visit *visit) {
     TRY(context_enter(&self->place.context));
@@ -138,11 +139,30 @@ allfold_status gpu_set_up(gpu *self, const task *first) {
     return status == ALLFOLD_OK ? status : watch_fail(self->comm.watch, status);
 }
 
+/* Only the engine has links to the service. The optimiser has no say in this, since ranks learn its
+ * lessons at different points of their queueing. */
+static allfold_status takes_service(const gpu *self, const task *work, bool *takes) {
+    const selector *choices = self->comm.choices;
+    reducer found;
+    offer_ruling made;
+    TRY(task_find_reducer(work, &collective_rows[work->signature.collective], &found));
+    call_shape call = task_shape(work, &found, choices->reproducible);
+    TRY(offer_judge(choices, &call, &made));
+    *takes = made.accepts;
+    return ALLFOLD_OK;
+}
+
 allfold_status gpu_enqueue(gpu *self, const task *work, const gpu_call *call, uint32_t *number) {
     TRY(watch_status(self->comm.watch));
     bool is_hosts = work->signature.memory == ALLFOLD_HOST;
     TRY(is_hosts ? gpu_open(self) : gpu_set_up(self, work));
-    if (is_hosts || self->is_mixed || work->op >= ALLFOLD_FIRST_USER_OP)
+    is_hosts |= self->is_mixed || work->op >= ALLFOLD_FIRST_USER_OP;
+    if (!is_hosts && offer_is_made(work->named)) {
+        allfold_status status = takes_service(self, work, &is_hosts);
+        if (status != ALLFOLD_OK)
+            return watch_fail(self->comm.watch, status);
+    }
+    if (is_hosts)
         TRY(mirror_enqueue(self, work, call, number));
     else
         TRY(collectives_enqueue(self->collectives, work, call, number));

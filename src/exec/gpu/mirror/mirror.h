@@ -1,5 +1,6 @@
 /* Runs a call on CUDA memory as a call on a copy in host memory, which other ranks cannot tell from
- * any other. It serves communicators that have host ranks, and users' operations. */
+ * any other. It serves communicators that have host ranks, users' operations, and calls through the
+ * aggregation service. */
 #ifndef ALLFOLD_EXEC_GPU_MIRROR_MIRROR_H
 #define ALLFOLD_EXEC_GPU_MIRROR_MIRROR_H
 
