@@ -34,7 +34,8 @@ apt_is_ready() {
 }
 
 apt_install() {
-    echo "dev: installing $*" >&2
+    has apt-get && { ((EUID == 0)) || has sudo; } || return
+    echo "dev: installing $* with $( ((EUID == 0)) || echo 'sudo ')apt-get" >&2
     apt_is_ready && as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
         --no-install-recommends -o DPkg::Lock::Timeout=120 -o Acquire::Retries=1 \
         -o Acquire::http::Timeout=15 "$@" >/dev/null
@@ -42,7 +43,8 @@ apt_install() {
 
 need_packages() {
     (($# == 0)) || apt_install "$@" ||
-        die "cannot install $*; install them, or what this system calls them, and try again"
+        die "cannot install $*; install them, or what this system calls them, and try again." \
+            $'\n'"On Debian and Ubuntu, as root: apt-get update && apt-get install $*"
 }
 
 # For commands whose package has the same name.
@@ -58,8 +60,15 @@ want_packages() {
     apt_install "$@" || echo "dev: going on without $*; tests that need that will be skipped" >&2
 }
 
+need_checkout() {
+    [[ -e .git ]] || die "this needs a git checkout, and $PWD is none"
+    need_commands git
+}
+
+# need_build_tools [PACKAGE...]: those come in the same step, so that one message names them all.
+# shellcheck disable=SC2120
 need_build_tools() {
-    local missing=()
+    local missing=("$@")
     has_header stdio.h || missing+=(gcc libc6-dev)
     has cmake || missing+=(cmake)
     has ninja || missing+=(ninja-build)
@@ -69,9 +78,10 @@ need_build_tools() {
 }
 
 need_test_tools() {
-    local PATH=$PATH:/usr/sbin:/sbin
-    need_commands python3
-    has "${CXX:-c++}" || need_packages g++
+    local PATH=$PATH:/usr/sbin:/sbin missing=()
+    has python3 || missing+=(python3)
+    has "${CXX:-c++}" || missing+=(g++)
+    need_build_tools "${missing[@]}"
     has pkg-config || want_packages pkg-config
     has_header rdma/fabric.h || want_packages libfabric-dev
     has_header liburing.h || want_packages liburing-dev
@@ -82,6 +92,13 @@ need_test_tools() {
         has_header stdio.h aarch64-linux-gnu-gcc ||
             want_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross
     fi
+}
+
+need_cluster_tools() {
+    local PATH=$PATH:/usr/sbin:/sbin
+    need_commands python3
+    has ip || need_packages iproute2
+    has nft || want_packages nftables
 }
 
 need_fuzzer() {
@@ -100,6 +117,7 @@ need_lint_tools() {
     need_commands git python3 clang-format clang-tidy shellcheck
     cmp -s .ci/requirements.txt "$1/requirements.txt" && return
     python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+    echo "dev: installing $(xargs <.ci/requirements.txt) with pip, into $1" >&2
     python3 -m venv --clear "$1"
     "$1/bin/pip" install --quiet --disable-pip-version-check -r .ci/requirements.txt
     cp .ci/requirements.txt "$1/requirements.txt"
@@ -115,6 +133,7 @@ need_python() {
     headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
     [[ -f $headers/Python.h ]] || want_packages python3-dev
     python3 -c 'import ensurepip' 2>/dev/null || want_packages python3-venv
+    echo "dev: installing numpy with pip, into $1" >&2
     if python3 -m venv --system-site-packages "$1" >&2 &&
         pip_install --retries 1 --timeout 15 numpy; then
         touch "$1/ready"
