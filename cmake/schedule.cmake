@@ -7,7 +7,7 @@ set(long_waiting_tests cli_bench_cuda cli_run_faults faults_lagging faults_misma
     heal launchers_mpi networks_mending startup)
 set(waiting_tests aggregate_calls aggregate_edges aggregate_faults cluster_jobs disagreements emulated_faults emulated_gpu_nccl emulated_heal
     emulated_latecomers emulated_messages_faults faults_parts faults_senders fencing health join
-    launchers_slurm launchers_variables memory messages_faults messages_leaving muster
+    launchers_slurm launchers_variables memory messages_faults messages_leaving memory_poll
     networks_firewall networks_forgetting networks_meeting networks_rails networks_reaching record
     startup_network startup_settings striping survive waiter wires)
 

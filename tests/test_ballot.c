@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "control/ballot.h"
+#include "control/vote/ballot.h"
 #include "support/harness.h"
 
 enum { MOST = 6, STEPS = 150, KEPT = 16, ROOM = 16 };

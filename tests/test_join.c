@@ -1,7 +1,7 @@
 /* allfold_comm_admit and allfold_comm_join: who gets in, with what numbers, and who is refused. */
 #include <malloc.h>
 
-#include "control/porch.h"
+#include "control/join/applicant.h"
 #include "join_helpers.h"
 #include "support/checked.h"
 #include "support/cluster.h"
@@ -236,13 +236,13 @@ static void check_turned_away(const char *given, allfold_status status, const ch
 static void knock_as_another_version(void) {
     static settings values;
     application who = {.protocol = PROTOCOL_VERSION + 1, .library = 9 << 20, .host = "a\nb"};
-    porch *way = NULL;
+    applicant *way = NULL;
     summons place;
     CHECK_OK(settings_load(&values, NULL));
-    CHECK_OK(porch_open(&values, NULL, &who, &way));
-    CHECK_STATUS(porch_await_summons(way, &place), ALLFOLD_ERR_MISMATCH);
+    CHECK_OK(applicant_open(&values, NULL, &who, &way));
+    CHECK_STATUS(applicant_await_summons(way, &place), ALLFOLD_ERR_MISMATCH);
     CHECK_ERROR_HAS("(a?b, pid 0) has allfold 9.0.0");
-    porch_close(way);
+    applicant_close(way);
 }
 
 TEST(an_id_travels_without_its_secret) {
@@ -289,17 +289,17 @@ static void be_summoned_twice(int rank) {
         door_close(entrance);
         return;
     }
-    porch *way = NULL;
-    CHECK_OK(porch_open(&values, NULL, &who, &way));
+    applicant *way = NULL;
+    CHECK_OK(applicant_open(&values, NULL, &who, &way));
     for (int round = 0; round < 2; round++) {
         summons place;
         admittance heard;
-        CHECK_OK(porch_await_summons(way, &place));
+        CHECK_OK(applicant_await_summons(way, &place));
         ranks_board->words[WORD_READY]++;
-        CHECK_STATUS(porch_await_admittance(way, &heard),
+        CHECK_STATUS(applicant_await_admittance(way, &heard),
                      round == 0 ? ALLFOLD_OK : ALLFOLD_ERR_PEER_LOST);
     }
-    porch_close(way);
+    applicant_close(way);
 }
 
 TEST(an_admittance_counts_only_for_the_summons_that_it_follows) {

@@ -4,8 +4,8 @@
 
 #include "base/waypoint.h"
 #include "comm/comm.h"
-#include "control/council_state.h"
-#include "control/overlay.h"
+#include "control/overlay/overlay.h"
+#include "control/vote/council_state.h"
 #include "join_helpers.h"
 
 enum { WORD_STRUCK, WORD_LEFT, WORD_DONE };

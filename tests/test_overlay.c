@@ -4,9 +4,9 @@
 #include <signal.h>
 
 #include "comm/comm.h"
-#include "control/contact.h"
-#include "control/overlay.h"
-#include "control/watch_state.h"
+#include "control/connect/contact.h"
+#include "control/overlay/overlay.h"
+#include "control/watch/watch_state.h"
 #include "net/socket.h"
 #include "startup_helpers.h"
 

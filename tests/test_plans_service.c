@@ -3,7 +3,7 @@
 #include "algorithms/steps.h"
 #include "base/util.h"
 #include "plan/service.h"
-#include "select/survey.h"
+#include "select/scenario.h"
 #include "support/harness.h"
 
 static fabric *describe(const char *cluster) {

@@ -8,8 +8,8 @@
 
 #include "base/clock.h"
 #include "comm/comm.h"
-#include "control/record.h"
-#include "control/trace.h"
+#include "control/status/record.h"
+#include "control/status/trace.h"
 #include "support/harness.h"
 #include "support/ranks.h"
 

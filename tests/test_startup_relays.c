@@ -1,8 +1,8 @@
 /* Start-up of more ranks than wait at the rendezvous, so that some wait behind others. */
 #include <signal.h>
 
-#include "control/lobby.h"
-#include "control/table.h"
+#include "control/startup/lobby.h"
+#include "control/startup/table.h"
 #include "startup_helpers.h"
 #include "support/cluster.h"
 

@@ -1,5 +1,5 @@
 /* Ranks whose settings differ are all told. */
-#include "control/agreement.h"
+#include "control/startup/agreement.h"
 #include "startup_helpers.h"
 
 typedef struct difference {

@@ -1,7 +1,7 @@
 /* Start-up among strangers, with a wrong secret, and short of ports. */
 #include <poll.h>
 
-#include "control/handshake.h"
+#include "control/connect/handshake.h"
 #include "control/protocol.h"
 #include "startup_helpers.h"
 

@@ -5,7 +5,7 @@
 #include "base/process.h"
 #include "comm/comm.h"
 #include "control/loop.h"
-#include "control/witness.h"
+#include "control/vote/witness.h"
 #include "startup_helpers.h"
 
 /* The first three share a host. */

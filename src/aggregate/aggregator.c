@@ -130,7 +130,7 @@ static allfold_status start(aggregator *self, const aggregator_options *options)
     TRY(aggregator_key(&self->settings, &self->key));
     TRY(start_listening(self, options->listen));
     TRY(name_parent(self, options));
-    TRY(crew_create(self->threads, &self->crew));
+    TRY(workers_create(self->threads, &self->workers));
     loop_lock();
     allfold_status status = loop_add(&self->client);
     if (status == ALLFOLD_OK)
@@ -211,7 +211,7 @@ void allfold_private_agg_stop(aggregator *self) {
     loop_remove(&self->client);
     loop_settle();
     loop_unlock();
-    crew_destroy(self->crew);
+    workers_destroy(self->workers);
     descriptor_close(self->listener);
     free(self);
 }

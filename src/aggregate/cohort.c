@@ -24,14 +24,14 @@ void cohort_disband(cohort *self, const agg_reason *why) {
     discard(self);
 }
 
-static uint32_t lease(mill_desk *desk, uint32_t rows) {
+static uint32_t lease(pipeline_desk *desk, uint32_t rows) {
     loop_lock();
     rows = ledger_lease(CONTAINER_OF(desk, cohort, task.desk), rows);
     loop_unlock();
     return rows;
 }
 
-static void note_end(mill_desk *desk, const agg_reason *why) {
+static void note_end(pipeline_desk *desk, const agg_reason *why) {
     cohort *self = CONTAINER_OF(desk, cohort, task.desk);
     loop_lock();
     log_write(&self->home->log, why->cause == AGG_CAUSE_LEFT ? LOG_DEBUG : LOG_INFO,
@@ -41,22 +41,22 @@ static void note_end(mill_desk *desk, const agg_reason *why) {
     loop_unlock();
 }
 
-static void note_freed(mill_desk *desk) {
+static void note_freed(pipeline_desk *desk) {
     loop_lock();
     discard(CONTAINER_OF(desk, cohort, task.desk));
     loop_unlock();
 }
 
-static mill_terms draft_terms(const aggregator *home, const agg_hello *said) {
-    return (mill_terms){.members = said->scope.count,
-                        .per_line = family_choose_span(home, said->scope.count),
-                        .has_parent = said->scope.count < said->members,
-                        .ranks = said->ranks,
-                        .payload = said->wishes.payload,
-                        .poll_batch = (int)aggregator_setting(home, SETTING_AGG_POLL_BATCH),
-                        .beat_interval = NEVER,
-                        .check_interval = aggregator_setting(home, SETTING_AGG_CHECK_INTERVAL),
-                        .timeout = aggregator_setting(home, SETTING_AGG_TIMEOUT)};
+static pipeline_terms draft_terms(const aggregator *home, const agg_hello *said) {
+    return (pipeline_terms){.members = said->scope.count,
+                            .per_line = family_choose_span(home, said->scope.count),
+                            .has_parent = said->scope.count < said->members,
+                            .ranks = said->ranks,
+                            .payload = said->wishes.payload,
+                            .poll_batch = (int)aggregator_setting(home, SETTING_AGG_POLL_BATCH),
+                            .beat_interval = NEVER,
+                            .check_interval = aggregator_setting(home, SETTING_AGG_CHECK_INTERVAL),
+                            .timeout = aggregator_setting(home, SETTING_AGG_TIMEOUT)};
 }
 
 static allfold_status create(aggregator *home, const agg_hello *said, cohort **made) {
@@ -64,7 +64,7 @@ static allfold_status create(aggregator *home, const agg_hello *said, cohort **m
     if (!self)
         return error_no_memory();
     *self = (cohort){.home = home, .hello = *said, .terms = draft_terms(home, said)};
-    self->seat_count = mill_count_lines(&self->terms);
+    self->seat_count = pipeline_count_lines(&self->terms);
     self->seats = calloc((size_t)self->seat_count, sizeof *self->seats);
     allfold_status status = self->seats ? ledger_charge(self) : error_no_memory();
     if (status != ALLFOLD_OK) {
@@ -72,11 +72,11 @@ static allfold_status create(aggregator *home, const agg_hello *said, cohort **m
         free(self);
         return status;
     }
-    self->task.desk = (mill_desk){.arbiter = &home->arbiter,
-                                  .job = &self->job->claim,
-                                  .lease = lease,
-                                  .ended = note_end,
-                                  .freed = note_freed};
+    self->task.desk = (pipeline_desk){.arbiter = &home->arbiter,
+                                      .job = &self->job->claim,
+                                      .lease = lease,
+                                      .ended = note_end,
+                                      .freed = note_freed};
     family_assign(self);
     *made = self;
     return ALLFOLD_OK;
@@ -113,7 +113,7 @@ static cohort *find_forming(aggregator *home, const agg_hello *said) {
         found = found->next;
     if (!found || found->stage == COHORT_FORMING)
         return found;
-    found->task.desk.order = MILL_END_REPLACED;
+    found->task.desk.order = PIPELINE_END_REPLACED;
     ledger_end(found);
     return NULL;
 }
@@ -139,7 +139,7 @@ static void expel(void *owner, const frame *got) {
 
 static void take_seat(cohort *self, seat *place, const agg_wishes *wishes, channel *line) {
     static const channel_events events = {expel, vacate};
-    mill_terms *terms = &self->terms;
+    pipeline_terms *terms = &self->terms;
     terms->grant.operations = MIN(terms->grant.operations, wishes->operations);
     terms->grant.depth = MIN(terms->grant.depth, wishes->depth);
     terms->most_depth = MIN(terms->most_depth, wishes->depth);
@@ -212,7 +212,7 @@ void cohort_tick(cohort *self, void *unused) {
     int64_t drained_by = self->home->drained_by, waited = loop_now() - self->called_at;
     (void)unused;
     if (self->stage == COHORT_WORKING && drained_by)
-        self->task.desk.order = clock_now() < drained_by ? MILL_DRAIN : MILL_END_DRAINED;
+        self->task.desk.order = clock_now() < drained_by ? PIPELINE_DRAIN : PIPELINE_END_DRAINED;
     if (self->stage == COHORT_FORMING && (waited / FORMING_TIMEOUTS > self->terms.timeout ||
                                           (self->seated == 0 && waited > EMPTY_PATIENCE))) {
         agg_reason why = reception_reason(AGG_CAUSE_DROPPED, "not all members have come in %.1f s",

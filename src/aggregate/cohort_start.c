@@ -23,7 +23,7 @@ static unsigned choose_thread(cohort *self) {
 }
 
 static void start_work(cohort *self) {
-    if (mill_create(&self->terms, &self->task.desk, &self->task.mill) != ALLFOLD_OK) {
+    if (pipeline_create(&self->terms, &self->task.desk, &self->task.pipeline) != ALLFOLD_OK) {
         give_up(self, AGG_CAUSE_QUOTA, allfold_last_error());
         return;
     }
@@ -33,14 +33,14 @@ static void start_work(cohort *self) {
         /* Packets must not follow a part of that frame. */
         if (!channel_is_flushed(line))
             shutdown(channel_fd(line), SHUT_RDWR);
-        mill_connect(self->task.mill, i, channel_release(line));
+        pipeline_connect(self->task.pipeline, i, channel_release(line));
         self->seats[i].line = NULL;
     }
     if (self->uplink)
-        mill_connect(self->task.mill, self->seat_count, channel_release(self->uplink));
+        pipeline_connect(self->task.pipeline, self->seat_count, channel_release(self->uplink));
     self->uplink = NULL;
     self->stage = COHORT_WORKING;
-    crew_assign(self->home->crew, &self->task, choose_thread(self));
+    workers_assign(self->home->workers, &self->task, choose_thread(self));
 }
 
 static void hear_parent(void *owner, const frame *got) {
@@ -91,7 +91,7 @@ static void ask_parent(cohort *self) {
 }
 
 void cohort_complete(cohort *self) {
-    mill_terms *terms = &self->terms;
+    pipeline_terms *terms = &self->terms;
     arbiter *judge = &self->home->arbiter;
     if (terms->has_parent) {
         terms->beat_interval = MIN(terms->beat_interval, terms->timeout / BEATS_A_TIMEOUT);

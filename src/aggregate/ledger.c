@@ -112,7 +112,7 @@ static allfold_status check_limits(const cohort *group) {
     TRY(check_quota(&job->operations, 1, SETTING_AGG_JOB_OPERATIONS));
     TRY(check_descriptors(group));
     uint64_t left = left_for(&group->home->memory, job->memory);
-    size_t least = mill_base_bytes(&group->terms) + mill_row_bytes(&group->terms);
+    size_t least = pipeline_base_bytes(&group->terms) + pipeline_row_bytes(&group->terms);
     if (least > left)
         return refuse("the group needs %zu bytes, but ALLFOLD_AGG_MEMORY is %" PRIu64
                       " and leaves the job %" PRIu64,
@@ -121,19 +121,19 @@ static allfold_status check_limits(const cohort *group) {
 }
 
 static uint64_t count_rows_left(const cohort *group) {
-    return left_for(&group->home->memory, group->job->memory) / mill_row_bytes(&group->terms);
+    return left_for(&group->home->memory, group->job->memory) / pipeline_row_bytes(&group->terms);
 }
 
 static void size_up(cohort *group) {
     const aggregator *self = group->home;
     const tenant *job = group->job;
     const agg_wishes *wishes = &group->hello.wishes;
-    mill_terms *terms = &group->terms;
+    pipeline_terms *terms = &group->terms;
     uint64_t sharers = MIN(MAX(job->groups.most - job->groups.used, 1), SLOTS_PART);
     uint64_t slots = MIN((job->operations.most - job->operations.used) / sharers,
                          count_rows_left(group) / SLOTS_PART);
     uint64_t depth = MIN(job->operations.most,
-                         self->memory.most / JOBS_PART / LEASES_PART / mill_row_bytes(terms));
+                         self->memory.most / JOBS_PART / LEASES_PART / pipeline_row_bytes(terms));
     terms->slots =
         (uint32_t)MIN(MAX(slots, 1), cap(self, SETTING_AGG_OPERATIONS, wishes->operations));
     terms->most_depth = (uint32_t)MIN(MAX(depth, 1), cap(self, SETTING_AGG_DEPTH, wishes->depth));
@@ -142,7 +142,7 @@ static void size_up(cohort *group) {
 
 static void set_rows(cohort *group, uint32_t rows) {
     uint64_t memory =
-        rows ? mill_base_bytes(&group->terms) + rows * mill_row_bytes(&group->terms) : 0;
+        rows ? pipeline_base_bytes(&group->terms) + rows * pipeline_row_bytes(&group->terms) : 0;
     group->job->memory += memory - group->memory;
     group->home->memory.used += memory - group->memory;
     group->memory = memory;
@@ -203,7 +203,7 @@ static void add_traffic(agg_traffic *sum, agg_traffic more) {
 }
 
 static agg_traffic traffic_of(const cohort *group) {
-    const mill_desk *desk = &group->task.desk;
+    const pipeline_desk *desk = &group->task.desk;
     return (agg_traffic){desk->received, desk->sent, desk->operations};
 }
 

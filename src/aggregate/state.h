@@ -3,9 +3,9 @@
 #define ALLFOLD_AGGREGATE_STATE_H
 
 #include "aggregate/aggregator.h"
-#include "aggregate/crew.h"
+#include "aggregate/workers.h"
 #include "base/settings.h"
-#include "control/handshake.h"
+#include "control/connect/handshake.h"
 
 typedef struct traffic_meter {
     agg_traffic gone; /* of groups that have been freed */
@@ -49,7 +49,7 @@ typedef struct cohort {
     tenant *job;
     agg_hello hello; /* the first */
     cohort_stage stage;
-    mill_terms terms;
+    pipeline_terms terms;
     uint32_t operations; /* that it is charged for */
     uint64_t memory;
     seat *seats;
@@ -57,7 +57,7 @@ typedef struct cohort {
     int64_t called_at; /* by the last hello */
     dial dial;         /* to the parent, once all are seated */
     channel *uplink;
-    crew_task task;
+    workers_task task;
     struct cohort *next;
 } cohort;
 
@@ -79,7 +79,7 @@ struct aggregator {
     loop_client client;
     int listener, threads;
     gate gate;
-    crew *crew;
+    workers *workers;
     unsigned started; /* groups */
     arbiter arbiter;
     tenant *jobs;

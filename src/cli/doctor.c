@@ -96,7 +96,7 @@ static exit_code examine(const arguments *given) {
     for (size_t i = 0; i < COUNT_OF(checks); i++) {
         report.check = checks[i].name;
         if (chosen[i] || !given->words[0])
-            ward_run(&checks[i], &values, patience, show);
+            isolation_run(&checks[i], &values, patience, show);
     }
     sum_up();
     return report.counts[LEVEL_FAILURE] > 0 ? EXIT_FAILED : EXIT_OK;

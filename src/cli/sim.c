@@ -96,15 +96,15 @@ static exit_code calibrate(study *self, const arguments *given) {
     int hosts = self->fabric->group_counts[ALLFOLD_LEVEL_HOST];
     CLI_TRY(host_calibrate(self, (self->fabric->size + hosts - 1) / hosts, &self->machine, &links));
     CLI_TRY(describe(self, given, links.chars));
-    self->survey.fabric = self->fabric;
+    self->scenario.fabric = self->fabric;
     return EXIT_OK;
 }
 
 /* ---- The algorithms ---- */
 
 static exit_code enter(study *self, const char *name) {
-    if (self->entrant_count == MOST_SURVEYED)
-        return cli_misuse("--algo takes at most %d names", MOST_SURVEYED);
+    if (self->entrant_count == MOST_LISTED)
+        return cli_misuse("--algo takes at most %d names", MOST_LISTED);
     entrant *added = &self->entrants[self->entrant_count];
     if (allfold_private_recipe_find(name, &added->recipe, &added->name) != ALLFOLD_OK)
         return cli_misuse("%s", allfold_last_error());
@@ -117,8 +117,8 @@ static exit_code enter(study *self, const char *name) {
 
 static exit_code enter_all(study *self, const char *list) {
     if (!list || options_same_name(list, "all")) {
-        candidate all[MOST_SURVEYED];
-        for (int i = 0, count = allfold_private_survey_list(&self->survey, all); i < count; i++)
+        candidate all[MOST_LISTED];
+        for (int i = 0, count = allfold_private_scenario_list(&self->scenario, all); i < count; i++)
             CLI_TRY(enter(self, all[i].name));
         return EXIT_OK;
     }
@@ -148,17 +148,17 @@ static exit_code read_study(study *self, const arguments *given) {
     self->calls.root = (int)root;
     for (int i = 0; i < self->calls.size_count; i++)
         self->counts[i] = bench_count(&self->calls, self->fabric->size, self->calls.sizes[i]);
-    self->survey = (survey){.fabric = self->fabric,
-                            .machine = &self->machine,
-                            .collective = (allfold_collective)self->calls.collective->id,
-                            .dtype = self->calls.dtype,
-                            .root = self->calls.root,
-                            .ordered = values[OPTION_REPRODUCIBLE] != NULL,
-                            .mapped = self->calls.memory == BENCH_SHARED,
-                            .repeated = self->measures,
-                            .assess = allfold_private_needs_assess,
-                            .counts = self->counts,
-                            .size_count = self->calls.size_count};
+    self->scenario = (scenario){.fabric = self->fabric,
+                                .machine = &self->machine,
+                                .collective = (allfold_collective)self->calls.collective->id,
+                                .dtype = self->calls.dtype,
+                                .root = self->calls.root,
+                                .ordered = values[OPTION_REPRODUCIBLE] != NULL,
+                                .mapped = self->calls.memory == BENCH_SHARED,
+                                .repeated = self->measures,
+                                .assess = allfold_private_needs_assess,
+                                .counts = self->counts,
+                                .size_count = self->calls.size_count};
     return EXIT_OK;
 }
 
@@ -172,7 +172,7 @@ static exit_code predict(study *self, bool as_json) {
             last_sign_of_life = clock_now();
         }
         each->obstacle.status =
-            allfold_private_survey_predict(&self->survey, each->recipe, each->predicted);
+            allfold_private_scenario_predict(&self->scenario, each->recipe, each->predicted);
         if (each->obstacle.status == ALLFOLD_OK)
             served = each;
         else
@@ -193,7 +193,7 @@ static exit_code launch(const study *self, const arguments *given) {
     passed.values[OPTION_RANKS] = passed.values[OPTION_CALIBRATE] = NULL;
     passed.values[OPTION_CLUSTER] = self->cluster;
     passed.values[OPTION_MACHINE] = machine.chars;
-    char *words[2 * OPTIONS + 2] = {(char *)allfold_collective_name(self->survey.collective)};
+    char *words[2 * OPTIONS + 2] = {(char *)allfold_collective_name(self->scenario.collective)};
     for (int i = 0, count = 1; i < OPTIONS; i++) {
         if (!passed.values[i])
             continue;
@@ -202,7 +202,7 @@ static exit_code launch(const study *self, const arguments *given) {
         if (command_sim.options[i].placeholder)
             words[count++] = (char *)passed.values[i];
     }
-    if (self->survey.ordered)
+    if (self->scenario.ordered)
         setenv("ALLFOLD_REPRODUCIBLE", "1", 1);
     if (self->fabric->networked)
         setenv("ALLFOLD_TRANSPORTS", "tcp", 1);

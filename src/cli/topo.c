@@ -15,7 +15,7 @@ static bool is_same_file(const char *a, const char *b) {
            first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
-static exit_code save_drawing(const survey *seen, const char *name) {
+static exit_code save_drawing(const overview *seen, const char *name) {
     FILE *out = fopen(name, "we");
     bool drawn = out && topo_draw(seen, out);
     if ((out && fclose(out) != 0) || !drawn)
@@ -23,7 +23,7 @@ static exit_code save_drawing(const survey *seen, const char *name) {
     return EXIT_OK;
 }
 
-static exit_code report(const survey *seen, const arguments *given) {
+static exit_code report(const overview *seen, const arguments *given) {
     if (given->values[OPTION_SVG])
         CLI_TRY(save_drawing(seen, given->values[OPTION_SVG]));
     if (given->values[OPTION_JSON])
@@ -36,7 +36,7 @@ static exit_code report(const survey *seen, const arguments *given) {
 static exit_code show_topology(const arguments *given) {
     const char *file = given->values[OPTION_FILE];
     allfold_topology *machine = NULL;
-    survey seen;
+    overview seen;
     if (given->words[0])
         return cli_misuse("it takes no argument, but got \"%s\"; a file goes after --file",
                           given->words[0]);
@@ -45,8 +45,9 @@ static exit_code show_topology(const arguments *given) {
     file = file && strcmp(file, "-") == 0 ? "/dev/stdin" : file;
     if (allfold_topology_create(file, &machine) != ALLFOLD_OK)
         return cli_fail("%s", allfold_last_error());
-    exit_code code = survey_open(&seen, machine) ? report(&seen, given) : cli_fail("out of memory");
-    survey_close(&seen);
+    exit_code code =
+        overview_open(&seen, machine) ? report(&seen, given) : cli_fail("out of memory");
+    overview_close(&seen);
     allfold_topology_destroy(machine);
     return code;
 }

@@ -73,7 +73,7 @@ static exit_code run_tune(const arguments *given) {
     CLI_TRY(options_integer("-n", given->values[OPTION_RANKS], 1, MOST_LOCAL_RANKS, &ranks));
     CLI_TRY(read_request(given, &request));
     if (ranks == 0 || given->values[OPTION_AS_RANK])
-        return heats_run(&request);
+        return comparisons_run(&request);
     CLI_TRY(save_check(request.path));
     return launch_self(given->typed, (int)ranks);
 }

@@ -7,7 +7,7 @@
 #include "cli/json.h"
 #include "cli/options.h"
 #include "select/plugins.h"
-#include "select/survey.h"
+#include "select/scenario.h"
 
 enum { OPTION_RANKS, OPTION_COLLECTIVE, OPTION_CLUSTER, OPTION_JSON };
 enum { MOST_COUNTS = 256, MOST_NAMED = 256 };

@@ -6,7 +6,7 @@
 #include "comm/growth.h"
 #include "comm/heal.h"
 #include "comm/survive.h"
-#include "control/record.h"
+#include "control/status/record.h"
 
 /* The keeper speaks this often while it waits, so that the others' call never looks stalled. */
 #define ROUND (50 * MILLISECOND)

@@ -9,7 +9,7 @@
 #include "comm/group.h"
 #include "comm/growth.h"
 #include "comm/survive.h"
-#include "control/record.h"
+#include "control/status/record.h"
 #include "exec/gpu/site/site.h"
 #include "transport/hub.h"
 #include "transport/networks.h"

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "control/tally.h"
+#include "control/status/tally.h"
 #include "exec/engine.h"
 #include "exec/gpu/gpu.h"
 #include "net/descriptor.h"

@@ -5,7 +5,7 @@
 
 #include "base/util.h"
 #include "comm/comm.h"
-#include "control/health.h"
+#include "control/watch/health.h"
 
 const char *allfold_event_name(allfold_event_kind kind) {
     static const char *const names[] = {

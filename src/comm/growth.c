@@ -5,7 +5,7 @@
 
 #include "base/util.h"
 #include "base/waypoint.h"
-#include "control/agreement.h"
+#include "control/startup/agreement.h"
 
 enum { CHECK_INTERVAL_US = 10000 };
 

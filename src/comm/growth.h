@@ -3,7 +3,7 @@
 #define ALLFOLD_COMM_GROWTH_H
 
 #include "comm/comm.h"
-#include "control/door.h"
+#include "control/join/door.h"
 
 /* It stays with a member's handle from its first allfold_comm_admit on. */
 struct growth {

@@ -8,7 +8,7 @@
 #include "comm/group.h"
 #include "comm/growth.h"
 #include "comm/survive.h"
-#include "control/record.h"
+#include "control/status/record.h"
 
 /* A heal whose recovery callbacks are running. They may heal again, and its report covers that. */
 typedef struct recovery {

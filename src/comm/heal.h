@@ -3,7 +3,7 @@
 #define ALLFOLD_COMM_HEAL_H
 
 #include "comm/comm.h"
-#include "control/council.h"
+#include "control/vote/council.h"
 
 /* Lets this rank's calls end, and counts the collectives that have completed. */
 uint64_t heal_settle(allfold_comm *body);

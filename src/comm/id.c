@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "comm/comm.h"
-#include "control/unique_id.h"
+#include "control/startup/unique_id.h"
 
 static allfold_status create(const allfold_config *config, settings *values,
                              allfold_unique_id *id) {

@@ -6,19 +6,19 @@
 #include "comm/group.h"
 #include "comm/growth.h"
 #include "comm/heal.h"
-#include "control/porch.h"
+#include "control/join/applicant.h"
 
-static allfold_status check_porch(void *context) {
-    return porch_check(context);
+static allfold_status check_applicant(void *context) {
+    return applicant_check(context);
 }
 
 /* It makes no call and casts no vote until it is admitted: the members may yet stay where they are.
  * To leave is always safe. */
-static allfold_status await_admittance(porch *way, allfold_comm *comm,
+static allfold_status await_admittance(applicant *way, allfold_comm *comm,
                                        allfold_heal_report *report) {
     admittance word;
     waypoint("join.formed");
-    TRY(porch_await_admittance(way, &word));
+    TRY(applicant_await_admittance(way, &word));
     waypoint("join.admitted");
     if (!(comm->old_ranks = growth_list_ranks(&word, comm->size)))
         return error_no_memory();
@@ -31,12 +31,12 @@ static allfold_status await_admittance(porch *way, allfold_comm *comm,
     return ALLFOLD_OK;
 }
 
-static allfold_status follow(porch *way, const comm_basis *model, allfold_memory memory,
+static allfold_status follow(applicant *way, const comm_basis *model, allfold_memory memory,
                              const summons *place, allfold_comm **comm,
                              allfold_heal_report *report) {
     allfold_comm *made = NULL;
     waypoint("join.summoned");
-    TRY(growth_start(model, memory, place, check_porch, way, &made));
+    TRY(growth_start(model, memory, place, check_applicant, way, &made));
     failure outcome;
     failure_keep(&outcome, await_admittance(way, made, report));
     if (outcome.status == ALLFOLD_OK)
@@ -46,11 +46,11 @@ static allfold_status follow(porch *way, const comm_basis *model, allfold_memory
     return failure_raise(&outcome);
 }
 
-static allfold_status persist(porch *way, const comm_basis *model, allfold_memory memory,
+static allfold_status persist(applicant *way, const comm_basis *model, allfold_memory memory,
                               allfold_comm **comm, allfold_heal_report *report) {
     for (;;) {
         summons place;
-        TRY(porch_await_summons(way, &place));
+        TRY(applicant_await_summons(way, &place));
         allfold_status status = follow(way, model, memory, &place, comm, report);
         if (status != ALLFOLD_ERR_PEER_LOST && status != ALLFOLD_ERR_TIMEOUT)
             return status;
@@ -70,13 +70,13 @@ static allfold_status join(const allfold_config *config, comm_basis *model, allf
     model->settings.of[SETTING_RANK] = model->settings.of[SETTING_SIZE] = (setting){.number = -1};
     model->log = settings_logger(&model->settings);
     application who;
-    porch *way = NULL;
+    applicant *way = NULL;
     TRY(growth_describe(model, &who));
     group_hand_over();
-    TRY(porch_open(&model->settings, config ? config->unique_id : NULL, &who, &way));
+    TRY(applicant_open(&model->settings, config ? config->unique_id : NULL, &who, &way));
     allfold_status status =
         persist(way, model, config ? config->memory : ALLFOLD_MEMORY_AUTO, comm, report);
-    porch_close(way);
+    applicant_close(way);
     return status;
 }
 

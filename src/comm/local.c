@@ -7,7 +7,7 @@
 #include "comm/group.h"
 #include "comm/survive.h"
 #include "control/loop.h"
-#include "control/unique_id.h"
+#include "control/startup/unique_id.h"
 #include "exec/gpu/inbox.h"
 
 typedef struct local_rank {

@@ -3,7 +3,7 @@
 #define ALLFOLD_COMM_SURVIVE_H
 
 #include "comm/comm.h"
-#include "control/council.h"
+#include "control/vote/council.h"
 
 typedef struct survival survival;
 

@@ -4,7 +4,7 @@
 #include "base/waypoint.h"
 #include "comm/events.h"
 #include "comm/survive_state.h"
-#include "control/record.h"
+#include "control/status/record.h"
 
 /* However short a call's time-out, a vote gets this long. */
 #define LEAST_PATIENCE SECOND

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "control/council_state.h"
 #include "control/launch/meeting.h"
-#include "control/overlay.h"
-#include "control/watch_state.h"
+#include "control/overlay/overlay.h"
+#include "control/vote/council_state.h"
+#include "control/watch/watch_state.h"
 
 static void destroy(job *self) {
     watch_destroy(self->watch);

@@ -6,7 +6,7 @@
 #define ALLFOLD_CONTROL_JOB_H
 
 #include "base/settings.h"
-#include "control/watch.h"
+#include "control/watch/watch.h"
 #include "topology/member.h"
 
 typedef struct job job;
@@ -37,7 +37,7 @@ uint64_t job_answer(const job *self, job_roll roll, int rank);
 /* Finds out whether any rank passes host memory to the first call in which some rank passes CUDA
  * memory. `call` is this rank's first such, recorded with ALLFOLD_MEMORY_AUTO, and the caller is
  * the thread that issues calls. All ranks get one answer. The wait is watched as that call's. */
-allfold_status job_muster(job *self, const signature *call, int64_t timeout, bool *is_mixed);
+allfold_status job_memory_poll(job *self, const signature *call, int64_t timeout, bool *is_mixed);
 
 /* Says goodbye with the last call that ended, or spreads the failure that stands, and frees the
  * job. Observers have been detached. It does not wait for other ranks to leave. */

@@ -1,12 +1,12 @@
-/* The inside of a job and of its overlay, for the files of this folder. */
+/* The inside of a job and of its overlay, for the files of src/control. */
 #ifndef ALLFOLD_CONTROL_JOB_STATE_H
 #define ALLFOLD_CONTROL_JOB_STATE_H
 
-#include "control/accord.h"
-#include "control/handshake.h"
+#include "control/connect/handshake.h"
 #include "control/job.h"
 #include "control/protocol.h"
-#include "control/venue.h"
+#include "control/startup/venue.h"
+#include "control/vote/accord.h"
 #include "net/descriptor.h"
 
 typedef struct bond bond;
@@ -100,15 +100,19 @@ typedef struct relay_state {
     int sent[MOST_LEVELS]; /* and so many of those have gone 2^k ranks on */
 } relay_state;
 
-typedef enum muster_outcome { MUSTER_OPEN, MUSTER_ALL_CUDA, MUSTER_MIXED } muster_outcome;
+typedef enum memory_poll_outcome {
+    MEMORY_POLL_OPEN,
+    MEMORY_POLL_ALL_CUDA,
+    MEMORY_POLL_MIXED
+} memory_poll_outcome;
 
-typedef struct muster {
-    muster_outcome outcome;
+typedef struct memory_poll {
+    memory_poll_outcome outcome;
     bool is_asked;
     signature call; /* the earliest to which some rank is known to pass CUDA memory */
     uint32_t span;  /* so many ranks do, from this one downwards */
     uint32_t heard; /* bit k: so do the 2^k ranks below the nearest 2^k */
-} muster;
+} memory_poll;
 
 typedef struct accord {
     accord_party *party;
@@ -136,7 +140,7 @@ struct job {
     int gap;        /* so many ranks after this one are gone */
     int scouted;    /* and so many have been sought out since the ring was last whole */
     watch *sponsor; /* the parent's, until the roll has been called */
-    muster muster;
+    memory_poll memory_poll;
     accord accord;
     council *council;
     _Atomic uint64_t stage;          /* see job_stage */

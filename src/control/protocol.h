@@ -4,8 +4,8 @@
 
 #include "base/status.h"
 #include "control/channel.h"
+#include "control/connect/locator.h"
 #include "control/job.h"
-#include "control/locator.h"
 #include "topology/member.h"
 
 /* Grows with every change to what travels. The handshake, FRAME_FAILURE, and an application up to
@@ -51,15 +51,15 @@ typedef enum frame_type {
     FRAME_PROBE,  /* the signature of a stalled call */
     FRAME_REPORT,
     FRAME_GOODBYE,
-    FRAME_MUSTER,
+    FRAME_MEMORY_POLL,
     FRAME_HOLDUP, /* the rank for which a roll call waits */
     FRAME_BALLOT,
     FRAME_LAST_BALLOT, /* of a rank that has left the job, in reply; empty if it had none */
     /* News of the overlay: see inquiry.h. */
     FRAME_INQUIRY,
     FRAME_REPLY,
-    /* In a reply: see posture.h. */
-    FRAME_POSTURE,
+    /* In a reply: see snapshot.h. */
+    FRAME_SNAPSHOT,
     FRAME_PRESENCE,
     /* To a newcomer: see door.h. */
     FRAME_SUMMONS,

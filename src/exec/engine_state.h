@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "control/record.h"
+#include "control/status/record.h"
 #include "exec/executor.h"
 #include "exec/mail/mail.h"
 #include "exec/patience.h"

@@ -3,7 +3,7 @@
 
 #include <poll.h>
 
-#include "control/outlay.h"
+#include "control/overhead.h"
 #include "exec/engine_state.h"
 #include "transport/stream/stream.h"
 #include "transport/tcp/framing.h"
@@ -53,7 +53,7 @@ sim_needs allfold_private_needs_assess(const sim_demand *demand) {
     int rank = demand->plan->request.rank, near = 0;
     for (int other = 0; other < joined->size; other++)
         near += groups[other] == groups[rank];
-    outlay control = outlay_of_job(joined->size);
+    overhead control = overhead_of_job(joined->size);
     sim_needs sum = {.connections[CONNECTIONS_CONTROL] = control.connections,
                      .bytes = {[MEMORY_TABLES] = control.bytes + count_table_bytes(joined),
                                [MEMORY_PLAN] = count_plan_bytes(demand),

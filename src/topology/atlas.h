@@ -38,8 +38,8 @@ typedef struct gpu_reach {
 
 /* Asks NVML and the driver, or ALLFOLD_TOPOLOGY_FILE. Where neither knows, as of a GPU that this
  * process cannot see, it is hopeful and leaves the question to the probe. */
-allfold_status atlas_survey(const fabric *hosts, const gpu_card *cards, int rank,
-                            const settings *values, gpu_reach *mine);
+allfold_status atlas_discover(const fabric *hosts, const gpu_card *cards, int rank,
+                              const settings *values, gpu_reach *mine);
 
 typedef struct atlas {
     /* Its memory groups are the groups of near ranks, in which no two need the proxy. Its lowest

@@ -78,7 +78,7 @@ allfold_status allfold_private_try_rdma(const settings *values, text *names, boo
     member self;
     nic_list nics;
     member_describe(&self, values);
-    TRY(nics_survey(&(carrier_brief){values, &log, &self, .origin = 0, .size = 1}, &nics));
+    TRY(nics_discover(&(carrier_brief){values, &log, &self, .origin = 0, .size = 1}, &nics));
     nics_tell(&nics, names);
     *must_copy = nic_may_mislead(nics.of);
     nics_free(&nics);

@@ -1,7 +1,7 @@
 /* A communicator's transports, which hand out links. */
 #include "transport/transports.h"
 
-#include "control/council.h"
+#include "control/vote/council.h"
 
 /* A peer that moved just before the flag went up has not rung, so the first sleep is short. */
 #define FIRST_SLEEP (100 * MICROSECOND)

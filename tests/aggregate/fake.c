@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "control/handshake.h"
+#include "control/connect/handshake.h"
 #include "control/protocol.h"
 #include "net/descriptor.h"
 #include "net/socket.h"

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "exec/needs.h"
-#include "select/survey.h"
+#include "select/scenario.h"
 #include "support/cluster.h"
 #include "support/harness.h"
 #include "support/ranks.h"
@@ -61,15 +61,15 @@ static sim_needs predict(const char *algorithm, int size) {
     prediction made;
     text_add(&description, "hosts=%d ranks=%d rails=%d", hosts, size, RAILS);
     CHECK_OK(allfold_private_fabric_describe(description.chars, &joined));
-    survey calls = {.fabric = joined,
-                    .machine = &sim_usual_machine,
-                    .collective = ALLFOLD_ALLREDUCE,
-                    .dtype = ALLFOLD_F32,
-                    .assess = allfold_private_needs_assess,
-                    .counts = &count,
-                    .size_count = 1};
+    scenario calls = {.fabric = joined,
+                      .machine = &sim_usual_machine,
+                      .collective = ALLFOLD_ALLREDUCE,
+                      .dtype = ALLFOLD_F32,
+                      .assess = allfold_private_needs_assess,
+                      .counts = &count,
+                      .size_count = 1};
     CHECK_OK(allfold_private_recipe_find(algorithm, &named, &told));
-    CHECK_OK(allfold_private_survey_predict(&calls, named, &made));
+    CHECK_OK(allfold_private_scenario_predict(&calls, named, &made));
     fabric_destroy(joined);
     return made.needs;
 }

@@ -18,7 +18,7 @@ string(APPEND unreached "|control/launch/pmix")
 # Those that see no outside bytes get neither sanitizers nor the optimiser.
 set(trusted "algorithms/|comm/|memory/|plan/|reduce/|select/")
 string(APPEND trusted "|exec/(calibrate|offers|progress|queue|route|shape|task)"
-                      "|topology/(atlas_survey|member)|transport/(bell|shm/(box|flags)|tcp/loans)")
+                      "|topology/(atlas_discover|member)|transport/(bell|shm/(box|flags)|tcp/loans)")
 set(parsers "select/(rule|tuning)")
 
 file(GLOB_RECURSE library CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)

@@ -295,7 +295,7 @@ static void mix_too_late(allfold_comm *comm, int rank, int size) {
                   ALLFOLD_ERR_MISMATCH, "first collective on CUDA memory");
 }
 
-/* Only the muster shows that the call cannot be captured. */
+/* Only the memory poll shows that the call cannot be captured. */
 static void capture_the_first_call(allfold_comm *comm, int rank, int size) {
     party me = join(comm, rank);
     (void)size;

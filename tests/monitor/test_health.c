@@ -6,8 +6,8 @@
 
 #include "base/process.h"
 #include "comm/comm.h"
-#include "control/contact.h"
-#include "control/health.h"
+#include "control/connect/contact.h"
+#include "control/watch/health.h"
 #include "monitor/journal.h"
 #include "startup_helpers.h"
 #include "support/cluster.h"

@@ -3,7 +3,7 @@
 #define ALLFOLD_TESTS_NETWORKS_MENDING_H
 
 #include "comm/comm.h"
-#include "control/detour.h"
+#include "control/connect/detour.h"
 #include "networks/helpers.h"
 #include "rdma_helpers.h"
 #include "transport/stream/stream.h"

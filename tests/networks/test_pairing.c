@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "control/rails.h"
+#include "control/connect/rails.h"
 #include "support/harness.h"
 
 static void check_filter(const char *filter, const char *expected) {

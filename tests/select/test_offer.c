@@ -9,7 +9,7 @@
 #include "select/lesson.h"
 #include "select/offer.h"
 #include "select/playoff.h"
-#include "select/survey.h"
+#include "select/scenario.h"
 #include "select/trend.h"
 #include "support/harness.h"
 #include "topology/links.h"
@@ -186,12 +186,12 @@ static void compare_predictions(allfold_collective collective, allfold_dtype dty
     size_t bytes = 16 * MIB / (has_blocks ? (size_t)joined->size : 1);
     size_t count = bytes / allfold_dtype_size(dtype);
     bool widens = dtype == ALLFOLD_BF16 && collective_rows[collective].reduces;
-    survey asked = {joined,           &sim_usual_machine, collective, dtype, .ordered = ordered,
-                    .counts = &count, .size_count = 1};
+    scenario asked = {joined,           &sim_usual_machine, collective, dtype, .ordered = ordered,
+                      .counts = &count, .size_count = 1};
     call_shape call = {collective, dtype, bytes, widens, widens, ordered, .named = named};
     prediction walked;
     candidate weighed;
-    CHECK_OK(allfold_private_survey_predict(&asked, named, &walked));
+    CHECK_OK(allfold_private_scenario_predict(&asked, named, &walked));
     CHECK_OK(candidate_weigh(&choices, named, &call, &weighed));
     CHECK_THAT(weighed.seconds > 0.8 * walked.seconds && weighed.seconds < 1.25 * walked.seconds,
                "%s of %s: the model has %g s, and the simulator %g", collective_name(collective),

@@ -65,7 +65,8 @@ static inline const atlas *scene_survey(scene *self, const char *recorded) {
     CHECK(descriptor >= 0 && dprintf(descriptor, "%s", recorded ? recorded : "") >= 0);
     CHECK_OK(settings_set(&self->values, SETTING_TOPOLOGY_FILE, recorded ? name : "", FROM_CONFIG));
     for (int rank = 0; rank < self->size; rank++)
-        CHECK_OK(atlas_survey(self->hosts, self->cards, rank, &self->values, &self->reaches[rank]));
+        CHECK_OK(
+            atlas_discover(self->hosts, self->cards, rank, &self->values, &self->reaches[rank]));
     return scene_draw(self);
 }
 

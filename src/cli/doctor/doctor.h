@@ -37,11 +37,11 @@ static inline bool is_allowed(const settings *values, int64_t transports) {
     return values->of[SETTING_TRANSPORTS].number & transports;
 }
 
-/* ---- ward.c ---- */
+/* ---- isolation.c ---- */
 
 /* Runs a check in a process of its own, and hands each finding to `show`. */
-void ward_run(const check *which, const settings *values, int64_t patience,
-              void (*show)(const finding *));
+void isolation_run(const check *which, const settings *values, int64_t patience,
+                   void (*show)(const finding *));
 
 /* For a check, and the processes that it starts. */
 void tell(finding_level level, const char *remedy, const char *format, ...)
@@ -52,11 +52,11 @@ void tell(finding_level level, const char *remedy, const char *format, ...)
 
 /* The first line that they have printed since the last call, as " (the log says: ...)", or nothing.
  */
-text ward_take_log(void);
+text isolation_take_log(void);
 
 /* Runs `body` in `count` processes, and ends the others once one has failed. A body that returns
  * false has told why. The caller has started no thread. */
-bool ward_run_ranks(int count, bool (*body)(int rank), const char *remedy);
+bool isolation_run_ranks(int count, bool (*body)(int rank), const char *remedy);
 
 /* ---- variables.c ---- */
 

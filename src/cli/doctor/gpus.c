@@ -148,9 +148,9 @@ static void tell_paths(const settings *values) {
             tell_warning("see nvidia-smi topo -p2p r; where the GPUs can do it, turn off ACS on "
                          "the PCIe bridges or boot with iommu=pt, and look at ALLFOLD_TRANSPORTS",
                          "no peer access: %s joins %s, through host memory%s", paths[i].name,
-                         pairs.chars, ward_take_log().chars);
+                         pairs.chars, isolation_take_log().chars);
     }
-    text rest = ward_take_log();
+    text rest = isolation_take_log();
     if (rest.length)
         tell_warning(PEERS_REMEDY, "the library gave a warning%s", rest.chars);
 }
@@ -161,14 +161,15 @@ void check_peers(const settings *values) {
         tell_failure("lift ulimit -v", "cannot map memory: %m");
         return;
     }
-    if (!ward_run_ranks(1, count_gpus, PEERS_REMEDY))
+    if (!isolation_run_ranks(1, count_gpus, PEERS_REMEDY))
         return;
     int gpus = shared->gpus, ranks = MAX(gpus, 2);
     if (gpus < 2 && !shared->may_share) {
         tell_ok("there is no pair of GPUs");
         return;
     }
-    if (!trial_prepare(ranks, PEERS_REMEDY) || !ward_run_ranks(ranks, be_gpu_rank, PEERS_REMEDY))
+    if (!trial_prepare(ranks, PEERS_REMEDY) ||
+        !isolation_run_ranks(ranks, be_gpu_rank, PEERS_REMEDY))
         return;
     tell_ok("%d processes on %d GPU%s got the right all-reduces", ranks, gpus, plural(gpus));
     if (gpus == 1)

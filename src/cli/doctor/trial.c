@@ -18,14 +18,14 @@ static uint32_t element(int rank, size_t count, size_t index) {
 
 static bool succeeds(allfold_status status, const char *remedy) {
     if (status != ALLFOLD_OK)
-        tell_failure(remedy, "%s%s", allfold_last_error(), ward_take_log().chars);
+        tell_failure(remedy, "%s%s", allfold_last_error(), isolation_take_log().chars);
     return status == ALLFOLD_OK;
 }
 
 /* For the command's own functions, which print their errors. */
 static bool is_done(exit_code code, const char *action, const char *remedy) {
     if (code != EXIT_OK)
-        tell_failure(remedy, "cannot %s%s", action, ward_take_log().chars);
+        tell_failure(remedy, "cannot %s%s", action, isolation_take_log().chars);
     return code == EXIT_OK;
 }
 
@@ -100,7 +100,8 @@ static bool be_host_rank(int rank) {
     const char *taken = comm ? allfold_comm_transport(comm, 1 - rank) : NULL;
     bool is_sound = taken && strcmp(taken, host_transport) == 0;
     if (taken && !is_sound)
-        tell_failure(TRIAL_REMEDY, "two processes fell back to %s%s", taken, ward_take_log().chars);
+        tell_failure(TRIAL_REMEDY, "two processes fell back to %s%s", taken,
+                     isolation_take_log().chars);
     allfold_comm_destroy(comm);
     return is_sound;
 }
@@ -109,7 +110,7 @@ static void try_transport(const char *name, bool is_wanted) {
     host_transport = name;
     if (!is_wanted)
         tell_ok("ALLFOLD_TRANSPORTS leaves out %s", name);
-    else if (trial_prepare(2, TRIAL_REMEDY) && ward_run_ranks(2, be_host_rank, TRIAL_REMEDY))
+    else if (trial_prepare(2, TRIAL_REMEDY) && isolation_run_ranks(2, be_host_rank, TRIAL_REMEDY))
         tell_ok("two processes got the right all-reduces over %s", name);
 }
 

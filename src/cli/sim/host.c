@@ -48,9 +48,9 @@ exit_code host_calibrate(const study *self, int ranks, sim_machine *machine, tex
 }
 
 static exit_code measure_size(study *self, bench *run, int size) {
-    const char *names[MOST_SURVEYED] = {NULL};
-    entrant *entered[MOST_SURVEYED];
-    bench_result results[MOST_SURVEYED];
+    const char *names[MOST_LISTED] = {NULL};
+    entrant *entered[MOST_LISTED];
+    bench_result results[MOST_LISTED];
     int count = 0;
     for (entrant *each = self->entrants; each < self->entrants + self->entrant_count; each++) {
         entered[count] = each;

@@ -19,10 +19,10 @@ static text tell_machine(const study *self) {
 static void print_heading(const study *self) {
     int hosts = self->fabric->group_counts[ALLFOLD_LEVEL_HOST];
     printf("# allfold %s: %s of %s, %d ranks on %d %s, %s memory, %s\n", allfold_version(),
-           allfold_collective_name(self->survey.collective), allfold_dtype_name(self->calls.dtype),
-           self->fabric->size, hosts, hosts == 1 ? "host" : "hosts",
-           buffers_memory_name((int)self->calls.memory),
-           self->survey.repeated ? "calls back to back" : "one call");
+           allfold_collective_name(self->scenario.collective),
+           allfold_dtype_name(self->calls.dtype), self->fabric->size, hosts,
+           hosts == 1 ? "host" : "hosts", buffers_memory_name((int)self->calls.memory),
+           self->scenario.repeated ? "calls back to back" : "one call");
     printf("# --cluster '");
     for (const char *at = self->cluster; *at; at++)
         putchar(strchr("\r\n", *at) ? ' ' : *at);
@@ -159,7 +159,7 @@ void study_print_json(const study *self) {
     json out = {0};
     json_open(&out, NULL, '{');
     json_string(&out, "version", allfold_version());
-    json_string(&out, "collective", allfold_collective_name(self->survey.collective));
+    json_string(&out, "collective", allfold_collective_name(self->scenario.collective));
     json_string(&out, "dtype", allfold_dtype_name(self->calls.dtype));
     json_string(&out, "memory", buffers_memory_name((int)self->calls.memory));
     json_integer(&out, "ranks", (uint64_t)self->fabric->size);

@@ -3,7 +3,7 @@
 #define ALLFOLD_CLI_SIM_SIM_H
 
 #include "cli/bench/bench.h"
-#include "select/survey.h"
+#include "select/scenario.h"
 
 typedef struct entrant {
     recipe recipe;
@@ -19,10 +19,10 @@ typedef struct study {
     char *cluster; /* its whole description */
     fabric *fabric;
     sim_machine machine;
-    survey survey;
+    scenario scenario;
     bool measures;
     int entrant_count;
-    entrant entrants[MOST_SURVEYED];
+    entrant entrants[MOST_LISTED];
 } study;
 
 /* The processors that this process may use. */
@@ -44,8 +44,8 @@ void study_print_json(const study *self);
 /* ---- What both say about one size ---- */
 
 typedef struct standing {
-    int count;                           /* of the entrants that have predictions */
-    const entrant *order[MOST_SURVEYED]; /* the fastest first */
+    int count;                         /* of the entrants that have predictions */
+    const entrant *order[MOST_LISTED]; /* the fastest first */
     recipe_name chosen;
     text why;
 } standing;

@@ -55,7 +55,7 @@ static void explain(standing *self, int size) {
 }
 
 void study_rank(const study *self, int size, standing *made) {
-    *made = (standing){.chosen = allfold_private_survey_choose(&self->survey, size)};
+    *made = (standing){.chosen = allfold_private_scenario_choose(&self->scenario, size)};
     for (const entrant *each = self->entrants; each < self->entrants + self->entrant_count;
          each++) {
         if (each->obstacle.status != ALLFOLD_OK)

@@ -23,7 +23,7 @@ static const signature *find_front(const comm_view *comm) {
 }
 
 static bool holds_up(const seat_view *seat, uint32_t front) {
-    const posture *said = &seat->said;
+    const snapshot *said = &seat->said;
     if (!seat->is_told || !view_call(seat))
         return true;
     if (!said->has_pending)
@@ -83,7 +83,7 @@ text status_charge(const job_view *view, int origin) {
         text_add(&out, "is awaited by a send or a receive");
         return out;
     }
-    const posture *said = &comm->seats[rank->holds_up_as].said;
+    const snapshot *said = &comm->seats[rank->holds_up_as].said;
     text_add(&out, !said->has_pending              ? "has not made "
                    : said->stance == STANCE_QUEUED ? "has not started "
                                                    : "is still in ");

@@ -50,7 +50,7 @@ typedef struct group {
 } group;
 
 static void join(const job_view *view, group *self, const seat_view *seat) {
-    const posture *said = &seat->said;
+    const snapshot *said = &seat->said;
     const signature *call = view_call(seat), *earliest = view_call(self->earliest);
     self->count++;
     if (said->origin >= 0)

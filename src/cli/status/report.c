@@ -37,7 +37,7 @@ static void report_call(json *out, const char *key, const signature *call) {
 }
 
 static void report_seat(json *out, const job_view *view, const seat_view *seat, int rank) {
-    const posture *said = &seat->said;
+    const snapshot *said = &seat->said;
     json_open(out, NULL, '{');
     json_integer(out, "rank", (uint64_t)rank);
     report_if(out, "job_rank", said->origin >= 0, said->origin);

@@ -5,7 +5,7 @@
 #include "base/settings.h"
 #include "cli/cli.h"
 #include "cli/json.h"
-#include "control/posture.h"
+#include "control/status/snapshot.h"
 
 /* A rank of this host, as the name of its window tells. */
 typedef struct local_rank {
@@ -31,7 +31,7 @@ typedef struct rank_view {
 
 /* A rank of a communicator. Unless `is_told`, only `said.origin` is known, and that may be -1. */
 typedef struct seat_view {
-    posture said;
+    snapshot said;
     bool is_told;
 } seat_view;
 

@@ -62,8 +62,8 @@ static comm_view *get_comm(job_view *self, uint64_t name, int size, bool is_deri
     return made;
 }
 
-static void hear_posture(job_view *self, const frame *got) {
-    posture said;
+static void hear_snapshot(job_view *self, const frame *got) {
+    snapshot said;
     if (got->length < sizeof said)
         return;
     memcpy(&said, got->bytes, sizeof said);
@@ -106,8 +106,8 @@ void view_hear(job_view *self, const frame *got) {
         memcpy(&self->version, got->bytes, sizeof self->version);
     } else if (got->type == FRAME_NAMES) {
         hear_names(self, got);
-    } else if (got->type == FRAME_POSTURE) {
-        hear_posture(self, got);
+    } else if (got->type == FRAME_SNAPSHOT) {
+        hear_snapshot(self, got);
     } else if (got->type == FRAME_PRESENCE && got->length == sizeof told) {
         memcpy(&told, got->bytes, sizeof told);
         if (!is_origin(self, told.origin) || told.kind > PRESENCE_ANSWERED)
@@ -154,7 +154,7 @@ const char *view_state(const job_view *self, const seat_view *seat) {
 }
 
 const signature *view_call(const seat_view *seat) {
-    const posture *said = &seat->said;
+    const snapshot *said = &seat->said;
     return said->has_pending ? &said->pending : said->has_last ? &said->last : NULL;
 }
 

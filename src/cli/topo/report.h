@@ -20,7 +20,7 @@ typedef struct tally {
     double least, most; /* bandwidth */
 } tally;
 
-typedef struct survey {
+typedef struct overview {
     const allfold_topology *machine;
     int gpus;
     int counts[TOPO_KINDS];
@@ -28,25 +28,25 @@ typedef struct survey {
     int *rows, row_count, peers;
     tally *tallies; /* of the pairs of peers, best first */
     int tally_count;
-} survey;
+} overview;
 
-bool survey_open(survey *self, const allfold_topology *machine);
-void survey_close(survey *self);
+bool overview_open(overview *self, const allfold_topology *machine);
+void overview_close(overview *self);
 
-const allfold_part *survey_part(const survey *self, int index);
-allfold_path survey_path(const survey *self, int from, int to);
-allfold_path survey_hop(const survey *self, int ring, int position);
-double survey_ring_bandwidth(const survey *self, int ring); /* of its slowest hop */
+const allfold_part *overview_part(const overview *self, int index);
+allfold_path overview_path(const overview *self, int from, int to);
+allfold_path overview_hop(const overview *self, int ring, int position);
+double overview_ring_bandwidth(const overview *self, int ring); /* of its slowest hop */
 
 /* The most GPUs that one part of this kind holds. */
-int survey_most_gpus(const survey *self, allfold_part_kind kind);
+int overview_most_gpus(const overview *self, allfold_part_kind kind);
 
 path_label topo_label(allfold_path_kind kind, int links); /* as nvidia-smi has it */
 const char *topo_kind_key(allfold_part_kind kind);
 const char *topo_shape_name(allfold_shape shape);
 
-void topo_print_text(const survey *self);
-void topo_print_json(const survey *self);
-bool topo_draw(const survey *self, FILE *out);
+void topo_print_text(const overview *self);
+void topo_print_json(const overview *self);
+bool topo_draw(const overview *self, FILE *out);
 
 #endif

@@ -15,7 +15,7 @@ typedef struct box {
 } box;
 
 typedef struct drawing {
-    const survey *survey;
+    const overview *overview;
     FILE *out;
     box *boxes; /* by part */
     int columns, rows;
@@ -28,7 +28,7 @@ static bool is_device(const allfold_part *own) {
 /* Every leaf gets a column, and a part spans those of its leaves. */
 static void lay_out(drawing *self, int parent, int row) {
     const allfold_part *own;
-    for (int index = 0; (own = survey_part(self->survey, index)); index++) {
+    for (int index = 0; (own = overview_part(self->overview, index)); index++) {
         if (own->parent != parent || own->kind == ALLFOLD_PART_NVSWITCH)
             continue;
         int first = self->columns;
@@ -45,7 +45,7 @@ static int centre(const drawing *self, int index) {
 }
 
 static int top(const drawing *self, int index) {
-    bool device = is_device(survey_part(self->survey, index));
+    bool device = is_device(overview_part(self->overview, index));
     return MARGIN + ROW * (device ? self->rows - 1 : self->boxes[index].row);
 }
 
@@ -89,7 +89,7 @@ static void draw_line(FILE *out, int x, int from, int to, const char *colour, in
 
 static void draw_tree(const drawing *self) {
     const allfold_part *own;
-    for (int index = 0; (own = survey_part(self->survey, index)); index++) {
+    for (int index = 0; (own = overview_part(self->overview, index)); index++) {
         if (own->kind == ALLFOLD_PART_NVSWITCH)
             continue;
         if (own->parent >= 0)
@@ -109,13 +109,13 @@ static int span(const drawing *self, int a, int b) {
 }
 
 static int deepest_arc(const drawing *self) {
-    const survey *seen = self->survey;
+    const overview *seen = self->overview;
     const int *ring = allfold_topology_ring(seen->machine, 0);
     int widest = 0;
     for (int a = 0; a < seen->gpus; a++) {
         widest = MAX(widest, span(self, ring[a], ring[(a + 1) % seen->gpus]));
         for (int b = 0; b < a; b++)
-            if (survey_path(seen, a, b).kind == ALLFOLD_PATH_NVLINK)
+            if (overview_path(seen, a, b).kind == ALLFOLD_PATH_NVLINK)
                 widest = MAX(widest, span(self, a, b));
     }
     return arc_depth(widest);
@@ -133,7 +133,7 @@ static void draw_arc(const drawing *self, int a, int b, const char *style) {
 }
 
 static void label_arc(const drawing *self, int a, int b) {
-    allfold_path path = survey_path(self->survey, a, b);
+    allfold_path path = overview_path(self->overview, a, b);
     int x = (centre(self, a) + centre(self, b)) / 2,
         y = floor_of(self) + arc_depth(span(self, a, b));
     if (path.kind == ALLFOLD_PATH_NVLINK)
@@ -144,11 +144,11 @@ static void label_arc(const drawing *self, int a, int b) {
 }
 
 static void draw_links(const drawing *self) {
-    const survey *seen = self->survey;
+    const overview *seen = self->overview;
     char style[96];
     for (int a = 0; a < seen->gpus; a++) {
         for (int b = 0; b < a; b++) {
-            allfold_path path = survey_path(seen, a, b);
+            allfold_path path = overview_path(seen, a, b);
             snprintf(style, sizeof style, "stroke=\"" NVLINK_COLOUR "\" stroke-width=\"%d\"",
                      1 + 2 * MIN(path.links, 4));
             if (path.kind == ALLFOLD_PATH_NVLINK)
@@ -164,12 +164,12 @@ static void draw_links(const drawing *self) {
 }
 
 static void draw_nvswitches(const drawing *self, int y) {
-    const survey *seen = self->survey;
+    const overview *seen = self->overview;
     char description[64] = "";
     for (int a = 0; a < seen->gpus; a++) {
         bool switched = seen->gpus == 1;
         for (int b = 0; b < seen->gpus; b++)
-            switched |= survey_path(seen, a, b).kind == ALLFOLD_PATH_NVSWITCH;
+            switched |= overview_path(seen, a, b).kind == ALLFOLD_PATH_NVSWITCH;
         if (switched)
             draw_line(self->out, centre(self, a), floor_of(self), y, NVLINK_COLOUR, 5);
     }
@@ -181,19 +181,19 @@ static void draw_nvswitches(const drawing *self, int y) {
 }
 
 static void draw_legend(const drawing *self, int y) {
-    const survey *seen = self->survey;
+    const overview *seen = self->overview;
     fprintf(self->out,
             "<path d=\"M%d %d h30\" " RING_STYLE "/>"
             "<text x=\"%d\" y=\"%d\" font-size=\"12\" text-anchor=\"start\">ring:",
             MARGIN + GAP / 2, y - 4, MARGIN + 44, y);
     for (int at = 0; at < seen->gpus; at++)
         fprintf(self->out, " %d",
-                survey_part(seen, allfold_topology_ring(seen->machine, 0)[at])->number);
-    fprintf(self->out, " (%.1f GB/s)</text>\n", survey_ring_bandwidth(seen, 0) / 1e9);
+                overview_part(seen, allfold_topology_ring(seen->machine, 0)[at])->number);
+    fprintf(self->out, " (%.1f GB/s)</text>\n", overview_ring_bandwidth(seen, 0) / 1e9);
 }
 
 static void draw(const drawing *self) {
-    const survey *seen = self->survey;
+    const overview *seen = self->overview;
     bool linked = seen->gpus > 1, switched = seen->counts[ALLFOLD_PART_NVSWITCH] > 0;
     int switches = floor_of(self) + deepest_arc(self) + GAP;
     int legend = switches + (switched ? BOX_HEIGHT : 0) + (linked ? 2 * GAP : 0);
@@ -212,7 +212,7 @@ static void draw(const drawing *self) {
     fputs("</svg>\n", self->out);
 }
 
-bool topo_draw(const survey *self, FILE *out) {
+bool topo_draw(const overview *self, FILE *out) {
     drawing state = {self, out, calloc((size_t)allfold_topology_parts(self->machine), sizeof(box)),
                      0, 0};
     if (!state.boxes)

@@ -22,11 +22,11 @@ static const char *const meanings[] = {[ALLFOLD_PATH_NVLINK] = "direct NVLinks",
                                        [ALLFOLD_PATH_NODE] = "between host bridges of a NUMA node",
                                        [ALLFOLD_PATH_SYS] = "between NUMA nodes"};
 
-static const char *name_of(const survey *self, int index) {
-    return survey_part(self, index)->name;
+static const char *name_of(const overview *self, int index) {
+    return overview_part(self, index)->name;
 }
 
-static void print_counts(const survey *self) {
+static void print_counts(const overview *self) {
     const char *separator = "";
     for (int kind = ALLFOLD_PART_SOCKET; kind <= ALLFOLD_PART_NIC; kind++) {
         if (!self->counts[kind] && kind != ALLFOLD_PART_GPU)
@@ -37,9 +37,9 @@ static void print_counts(const survey *self) {
     printf("\n\n");
 }
 
-static void print_parts(const survey *self, int parent, int depth) {
+static void print_parts(const overview *self, int parent, int depth) {
     const allfold_part *own;
-    for (int index = 0; (own = survey_part(self, index)); index++) {
+    for (int index = 0; (own = overview_part(self, index)); index++) {
         if (own->parent != parent)
             continue;
         printf("%*s%s%s%s\n", 2 * depth, "", own->name, *own->description ? "  " : "",
@@ -48,7 +48,7 @@ static void print_parts(const survey *self, int parent, int depth) {
     }
 }
 
-static void print_matrix(const survey *self, const char *title, int count, bool transports) {
+static void print_matrix(const overview *self, const char *title, int count, bool transports) {
     int width = transports ? 12 : 7;
     printf("\n%s\n%-7s", title, "");
     for (int column = 0; column < count; column++)
@@ -56,7 +56,7 @@ static void print_matrix(const survey *self, const char *title, int count, bool 
     for (int row = 0; row < count; row++) {
         printf("\n%-7s", name_of(self, self->rows[row]));
         for (int column = 0; column < count; column++) {
-            allfold_path path = survey_path(self, self->rows[row], self->rows[column]);
+            allfold_path path = overview_path(self, self->rows[row], self->rows[column]);
             path_label label = topo_label(path.kind, path.links);
             const char *transport = path.transport ? path.transport : "none";
             printf("%*s", width, transports && row != column ? transport : label.chars);
@@ -65,7 +65,7 @@ static void print_matrix(const survey *self, const char *title, int count, bool 
     printf("\n");
 }
 
-static void print_tallies(const survey *self) {
+static void print_tallies(const overview *self) {
     printf("\n%-6s %5s %11s\n", "Path", "pairs", "GB/s");
     for (const tally *own = self->tallies; own < self->tallies + self->tally_count; own++) {
         char rate[64];
@@ -78,12 +78,12 @@ static void print_tallies(const survey *self) {
     printf("Rates are nominal, for one direction.\n");
 }
 
-static void print_transports(const survey *self) {
-    const char *first = survey_path(self, self->rows[0], self->rows[1]).transport;
+static void print_transports(const overview *self) {
+    const char *first = overview_path(self, self->rows[0], self->rows[1]).transport;
     bool alike = first;
     for (int a = 0; a < self->peers; a++) {
         for (int b = 0; alike && b < a; b++) {
-            const char *own = survey_path(self, self->rows[a], self->rows[b]).transport;
+            const char *own = overview_path(self, self->rows[a], self->rows[b]).transport;
             alike = own && strcmp(own, first) == 0;
         }
     }
@@ -93,11 +93,11 @@ static void print_transports(const survey *self) {
         print_matrix(self, "Best transports", self->peers, true);
 }
 
-static void print_detours(const survey *self) {
+static void print_detours(const overview *self) {
     int count = 0;
     for (int a = 0; a < self->gpus; a++) {
         for (int b = a + 1; b < self->gpus; b++) {
-            int via = survey_path(self, a, b).via;
+            int via = overview_path(self, a, b).via;
             if (via >= 0)
                 printf("%s%s-%s via %s",
                        count == 0  ? "\nDetours: "
@@ -110,20 +110,20 @@ static void print_detours(const survey *self) {
     printf("%s", count ? "\n" : "");
 }
 
-static void print_orders(const survey *self) {
+static void print_orders(const overview *self) {
     printf("\nShape:");
     for (int kind = ALLFOLD_PART_PCIE_SWITCH; kind >= ALLFOLD_PART_HOST; kind--)
-        if (survey_most_gpus(self, kind) > 1)
+        if (overview_most_gpus(self, kind) > 1)
             printf(" %s in a %s%s", topo_shape_name(allfold_topology_shape(self->machine, kind)),
                    nouns[kind][0], kind == ALLFOLD_PART_HOST ? "\n" : ",");
     for (int ring = 0; ring < allfold_topology_rings(self->machine); ring++) {
         const int *order = allfold_topology_ring(self->machine, ring);
         printf("%s", ring == 0 ? "Ring: " : "Also: ");
         for (int at = 0; at < self->gpus; at++) {
-            allfold_path hop = survey_hop(self, ring, at);
+            allfold_path hop = overview_hop(self, ring, at);
             printf(" %s -%s-", name_of(self, order[at]), topo_label(hop.kind, hop.links).chars);
         }
-        printf(" %s  (%.1f GB/s)\n", name_of(self, 0), survey_ring_bandwidth(self, ring) / 1e9);
+        printf(" %s  (%.1f GB/s)\n", name_of(self, 0), overview_ring_bandwidth(self, ring) / 1e9);
     }
     printf("Tree, as parent>child:");
     for (int gpu = 1; gpu < self->gpus; gpu++)
@@ -132,7 +132,7 @@ static void print_orders(const survey *self) {
     printf("\n");
 }
 
-void topo_print_text(const survey *self) {
+void topo_print_text(const overview *self) {
     print_counts(self);
     print_parts(self, -1, 0);
     print_matrix(self, "Paths", self->row_count, false);

@@ -17,26 +17,26 @@
 
 /* ---- Rules ---- */
 
-static double time_of(const heat *of, const char *name) {
+static double time_of(const comparison *of, const char *name) {
     for (int i = 0; i < of->count; i++)
         if (strcmp(of->forced[i].name, name) == 0)
             return of->forced[i].seconds;
     return INFINITY;
 }
 
-static const char *winner(const heat *of) {
+static const char *winner(const comparison *of) {
     double usual = MIN(of->usual.seconds, time_of(of, of->usual.name));
     const runner *best = &of->forced[of->best];
     return best->seconds * SMALLEST_GAIN < usual ? best->name : of->usual.name;
 }
 
 /* Where ranks cannot agree on a size, one algorithm must do for all of them. */
-static const char *overall_winner(const heat *first, const heat *end) {
+static const char *overall_winner(const comparison *first, const comparison *end) {
     const char *best = first->usual.name;
     double least = 1 / SMALLEST_GAIN;
     for (const runner *item = first->forced; item < first->forced + first->count; item++) {
         double mean = 0;
-        for (const heat *of = first; of < end; of++)
+        for (const comparison *of = first; of < end; of++)
             mean += time_of(of, item->name) / of->usual.seconds / (double)(end - first);
         best = mean < least ? item->name : best;
         least = MIN(least, mean);
@@ -45,16 +45,16 @@ static const char *overall_winner(const heat *first, const heat *end) {
 }
 
 /* A size speaks for those from half of it to twice it, as far as no other is nearer. */
-static size_t border(const heat *lower) {
+static size_t border(const comparison *lower) {
     return (size_t)sqrt((double)lower[0].own_bytes * (double)lower[1].own_bytes);
 }
 
-static size_t lowest(const heat *of, const heat *first) {
+static size_t lowest(const comparison *of, const comparison *first) {
     size_t low = of->own_bytes <= 16 ? 0 : of->own_bytes / 2 + 1;
     return of == first ? low : MAX(low, border(of - 1) + 1);
 }
 
-static size_t highest(const heat *of, const heat *end) {
+static size_t highest(const comparison *of, const comparison *end) {
     if (of + 1 < end)
         return MIN(2 * of->own_bytes, border(of));
     return of->bytes >= LARGE_BYTES ? SIZE_MAX : 2 * of->own_bytes;
@@ -72,21 +72,21 @@ static bool is_service(const char *name) {
 }
 
 /* NULL where it has lost. */
-static const char *service_winner(const heat *of) {
+static const char *service_winner(const comparison *of) {
     return is_service(winner(of)) ? SERVICE_NAME : NULL;
 }
 
 /* For when the service is away, too. */
-static const char *own_winner(const heat *of) {
+static const char *own_winner(const comparison *of) {
     const runner *best = of->forced;
     for (const runner *item = of->forced; item < of->forced + of->count; item++)
         best = !is_service(item->name) && item->seconds < best->seconds ? item : best;
     return service_winner(of) ? best->name : winner(of);
 }
 
-static void write_ranges(FILE *file, const heat *first, const heat *end,
-                         const char *(*pick)(const heat *)) {
-    for (const heat *from = first, *to = first; from < end; from = ++to) {
+static void write_ranges(FILE *file, const comparison *first, const comparison *end,
+                         const char *(*pick)(const comparison *)) {
+    for (const comparison *from = first, *to = first; from < end; from = ++to) {
         if (!pick(from))
             continue;
         while (to + 1 < end && pick(to + 1) && strcmp(pick(to + 1), pick(from)) == 0 &&
@@ -101,7 +101,7 @@ static void write_ranges(FILE *file, const heat *first, const heat *end,
 }
 
 /* The first rule that can be followed holds, so those for the service come first. */
-static void write_collective(FILE *file, const heat *first, const heat *end) {
+static void write_collective(FILE *file, const comparison *first, const comparison *end) {
     const char *name = allfold_collective_name(first->collective);
     const uint32_t sizeless = COLLECTIVE_BIT(ALLFOLD_BARRIER) | COLLECTIVE_BIT(ALLFOLD_ALLTOALLV) |
                               COLLECTIVE_BIT(ALLFOLD_GATHERV) | COLLECTIVE_BIT(ALLFOLD_SCATTERV);
@@ -117,9 +117,9 @@ static void write_collective(FILE *file, const heat *first, const heat *end) {
 }
 
 /* While the service is away, a call that names it runs by another algorithm. */
-static bool has_timed_service(const heat *heats, int count) {
+static bool has_timed_service(const comparison *comparisons, int count) {
     int asked = 0, missed = 0;
-    for (const heat *of = heats; of < heats + count; of++) {
+    for (const comparison *of = comparisons; of < comparisons + count; of++) {
         asked += of->asks_service;
         missed += of->asks_service && isinf(time_of(of, SERVICE_NAME));
     }
@@ -129,13 +129,14 @@ static bool has_timed_service(const heat *heats, int count) {
     return asked > 0 && missed == 0;
 }
 
-static void write_all(FILE *file, const fabric *joined, const heat *heats, int count) {
+static void write_all(FILE *file, const fabric *joined, const comparison *comparisons, int count) {
     text heading = {0};
-    allfold_private_tuning_heading(joined, has_timed_service(heats, count), &heading);
+    allfold_private_tuning_heading(joined, has_timed_service(comparisons, count), &heading);
     fprintf(file, "# Written by allfold tune %s. ALLFOLD_TUNING_FILE loads it.\n%s\n",
             allfold_version(), heading.chars);
-    for (const heat *first = heats, *end = heats; first < heats + count; first = end) {
-        while (end < heats + count && end->collective == first->collective)
+    for (const comparison *first = comparisons, *end = comparisons; first < comparisons + count;
+         first = end) {
+        while (end < comparisons + count && end->collective == first->collective)
             end++;
         write_collective(file, first, end);
     }
@@ -190,11 +191,11 @@ exit_code save_check(const char *path) {
     return EXIT_OK;
 }
 
-exit_code save_rules(const tune_request *request, const fabric *joined, const heat *heats,
-                     int count) {
+exit_code save_rules(const tune_request *request, const fabric *joined,
+                     const comparison *comparisons, int count) {
     draft made;
     CLI_TRY(draft_open(request->path, &made));
-    write_all(made.file, joined, heats, count);
+    write_all(made.file, joined, comparisons, count);
     bool whole = fflush(made.file) == 0 && !ferror(made.file) &&
                  (!*made.temporary || fsync(fileno(made.file)) == 0);
     whole &= fclose(made.file) == 0;

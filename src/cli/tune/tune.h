@@ -25,7 +25,7 @@ typedef struct runner {
 } runner;
 
 /* One size of one collective. */
-typedef struct heat {
+typedef struct comparison {
     allfold_collective collective;
     size_t bytes;      /* of the larger buffer */
     size_t own_bytes;  /* of the message or of a block, which rules go by */
@@ -33,23 +33,23 @@ typedef struct heat {
     bool asks_service; /* it was entered, though it may have been away */
     int count, best;
     runner forced[MOST_CONTENDERS];
-} heat;
+} comparison;
 
-static inline double heat_ratio(const heat *of) {
+static inline double comparison_ratio(const comparison *of) {
     return of->usual.seconds / of->forced[of->best].seconds;
 }
 
 /* Joins the job as one rank, and measures. Rank 0 reports and saves. */
-exit_code heats_run(const tune_request *request);
+exit_code comparisons_run(const tune_request *request);
 
 /* Fails now, and not after the measurements, if the file could not be written. */
 exit_code save_check(const char *path);
-exit_code save_rules(const tune_request *request, const fabric *joined, const heat *heats,
-                     int count);
+exit_code save_rules(const tune_request *request, const fabric *joined,
+                     const comparison *comparisons, int count);
 
 void tell_heading(void);
-void tell_row(const heat *of);
-void tell_end(const tune_request *request, const heat *heats, int count);
-void tell_json(const tune_request *request, int ranks, const heat *heats, int count);
+void tell_row(const comparison *of);
+void tell_end(const tune_request *request, const comparison *comparisons, int count);
+void tell_json(const tune_request *request, int ranks, const comparison *comparisons, int count);
 
 #endif

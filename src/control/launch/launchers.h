@@ -4,7 +4,7 @@
 
 #include "base/settings.h"
 #include "base/text.h"
-#include "control/venue.h"
+#include "control/startup/venue.h"
 
 typedef struct lead {
     /* The same on all ranks, and on no other job that runs on rank 0's host at the time. */

@@ -2,7 +2,7 @@
 #ifndef ALLFOLD_CONTROL_LAUNCH_MEETING_H
 #define ALLFOLD_CONTROL_LAUNCH_MEETING_H
 
-#include "control/venue.h"
+#include "control/startup/venue.h"
 
 typedef struct meeting {
     venue place;

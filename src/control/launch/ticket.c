@@ -11,7 +11,7 @@
 #include "base/waiter.h"
 #include "control/job.h"
 #include "control/launch/meeting.h"
-#include "control/unique_id.h"
+#include "control/startup/unique_id.h"
 
 struct ticket_wait {
     const settings *values;

@@ -1,11 +1,11 @@
 /* The life of a rank's GPU executor, and the way that each collective takes. */
 #include <stdlib.h>
 
-#include "control/record.h"
+#include "control/status/record.h"
 #include "exec/gpu/collective/collective.h"
 #include "exec/gpu/faults.h"
+#include "exec/gpu/mirror/memory_poll.h"
 #include "exec/gpu/mirror/mirror.h"
-#include "exec/gpu/mirror/muster.h"
 #include "exec/gpu/site/pinned.h"
 #include "memory/unpin.h"
 #include "select/offer.h"
@@ -119,7 +119,7 @@ bool gpu_is_set_up(const gpu *self) {
 
 static allfold_status meet(gpu *self, const task *first) {
     TRY(gpu_open(self));
-    TRY(muster_hold(self, first, &self->is_mixed));
+    TRY(memory_poll_hold(self, first, &self->is_mixed));
     if (self->is_mixed)
         return ALLFOLD_OK;
     gpu_visit visit;

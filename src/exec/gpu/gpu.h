@@ -6,7 +6,7 @@
 #define ALLFOLD_EXEC_GPU_GPU_H
 
 #include "base/log.h"
-#include "control/watch.h"
+#include "control/watch/watch.h"
 #include "cuda/context.h"
 #include "exec/engine.h"
 
@@ -59,7 +59,7 @@ allfold_status gpu_check_message(gpu *self, const message *work, void *stream, b
 const gpu_call *gpu_checked(const gpu *self);
 
 /* What the signature of the collective that has just been checked says of its memory: see
- * mirror/muster.h. One that says ALLFOLD_HOST needs no set-up. */
+ * mirror/memory_poll.h. One that says ALLFOLD_HOST needs no set-up. */
 allfold_memory gpu_sign_memory(gpu *self, allfold_collective collective);
 
 /* Whether queueing a collective will return without waiting for other ranks. */

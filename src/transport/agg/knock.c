@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "control/door.h"
+#include "control/join/door.h"
 #include "control/protocol.h"
 #include "net/socket.h"
 #include "transport/agg/state.h"

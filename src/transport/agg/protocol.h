@@ -1,9 +1,9 @@
 /* What travels between a member of a group and an aggregator: docs/aggregation.md tells how it is
  * used. Structs travel as they lie, and have no padding.
  *
- * A line starts with the handshake of control/handshake.h, under the service's secret, with an
- * agg_hello as its body. The aggregator then sends one frame of net/frame.h. After AGG_READY, both
- * ends send only packets: an agg_header and `bytes` more. */
+ * A line starts with the handshake of control/connect/handshake.h, under the service's secret, with
+ * an agg_hello as its body. The aggregator then sends one frame of net/frame.h. After AGG_READY,
+ * both ends send only packets: an agg_header and `bytes` more. */
 #ifndef ALLFOLD_TRANSPORT_AGG_PROTOCOL_H
 #define ALLFOLD_TRANSPORT_AGG_PROTOCOL_H
 

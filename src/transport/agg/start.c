@@ -1,5 +1,5 @@
 /* A client's first attempts: when it votes on them, and what a user is told if they fail. */
-#include "control/council.h"
+#include "control/vote/council.h"
 #include "transport/agg/state.h"
 
 /* Once a service has kept a communicator waiting, those that follow so soon do not wait. */

@@ -6,8 +6,8 @@
 #ifndef ALLFOLD_TRANSPORT_AGG_STATE_H
 #define ALLFOLD_TRANSPORT_AGG_STATE_H
 
-#include "control/accord.h"
-#include "control/handshake.h"
+#include "control/connect/handshake.h"
+#include "control/vote/accord.h"
 #include "plan/service.h"
 #include "topology/squads.h"
 #include "transport/agg/client.h"

@@ -81,7 +81,7 @@ static inline const char *nic_name(const nic *self) {
     return self->info->domain_attr->name;
 }
 
-/* ---- survey.c ---- */
+/* ---- discover.c ---- */
 
 typedef struct nic_list {
     nic *of;
@@ -91,7 +91,7 @@ typedef struct nic_list {
     bool follows_sockets;
 } nic_list;
 
-allfold_status nics_survey(const carrier_brief *brief, nic_list *found);
+allfold_status nics_discover(const carrier_brief *brief, nic_list *found);
 void nics_free(nic_list *self);
 
 /* Adds such as "the provider verbs on mlx5_0, mlx5_1". */

@@ -265,7 +265,7 @@ static allfold_status open_rdma(const carrier_brief *brief, carrier **opened) {
     rdma *self = calloc(1, sizeof *self);
     if (!self)
         return error_no_memory();
-    failure_keep(&self->trouble, nics_survey(brief, &self->nics));
+    failure_keep(&self->trouble, nics_discover(brief, &self->nics));
     bool has_own = self->nics.count > 0 && !self->nics.follows_sockets;
     self->methods = (carrier_methods){.name = "rdma",
                                       .open = open_cable,

@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 #include "base/waypoint.h"
-#include "control/council.h"
+#include "control/vote/council.h"
 #include "transport/shm/remains.h"
 
 /* The largest page size: parts of a segment are mapped one by one. */

@@ -32,7 +32,7 @@ static path_set find_silent(const stream *self) {
     path_set silent = 0;
     EACH_PATH (path, self->ready & ~self->resting ? self->ready : 0) {
         wire *way = self->strands[path].wire;
-        if ((!is_of_fabric(self, path) || fabric_has_stand_in(self)) &&
+        if ((!is_of_fabric(self, path) || fallback_has_stand_in(self)) &&
             way->carrier->methods->is_silent && way->carrier->methods->is_silent(way))
             silent |= 1U << path;
     }
@@ -65,7 +65,7 @@ void silence_watch(stream *self) {
     EACH_PATH (path, silent) {
         begin_rest(self, path, now);
         if (is_of_fabric(self, path))
-            fabric_leave(self, (int)path, "its rail has fallen silent");
+            fallback_begin(self, (int)path, "its rail has fallen silent");
     }
     stream_choose_usable(self);
     if (has_rails)

@@ -25,7 +25,7 @@ void wire_get_ready(wire *self) {
     if (is_understudy(self))
         return;
     if (is_of_fabric(self))
-        fabric_note_ready(line, self->path);
+        fallback_note_ready(line, self->path);
     line->ready |= 1U << self->path;
     stream_choose_usable(line);
     line->transport = self->carrier->methods->name;
@@ -60,7 +60,7 @@ static void install(stream *self, wire *made) {
 }
 
 static void open_wire(stream *self, int path, int fd, carrier *chosen) {
-    const char *refusal = self->off_fabric >> path & 1 ? self->strands[path].fabric.cause : NULL;
+    const char *refusal = self->off_fabric >> path & 1 ? self->strands[path].fallback.cause : NULL;
     wire *made = make_wire(self, chosen, &(wire_order){fd, self->origin, path, refusal});
     if (made)
         install(self, made);
@@ -95,7 +95,7 @@ static void close_wire(stream *self, int path) {
     strand *way = &self->strands[path];
     bool was_ready = way->wire->is_ready;
     if (was_ready && is_of_fabric(way->wire))
-        fabric_note_loss(self, path);
+        fallback_note_loss(self, path);
     retire_wire(self, way->wire);
     way->wire = NULL;
     path_set others = ~(1U << path);
@@ -168,7 +168,7 @@ void wire_give_up(wire *self, int fd, const char *cause) {
     text news = {0};
     text_add(&news, "%s is used in place of %s, which does not reach rank %d: %s",
              next->methods->name, name, line->origin, cause);
-    fabric_leave(line, self->path, "it has failed a trial");
+    fallback_begin(line, self->path, "it has failed a trial");
     if (line->off_fabric >> self->path & 1) {
         episode_set_aside(line, 1U << self->path, &news);
         return;
@@ -181,7 +181,7 @@ void wire_give_up(wire *self, int fd, const char *cause) {
 static void replace_wire(stream *self, const newcomer *given, carrier *chosen) {
     path_set old = given->is_detour ? self->wired : 1U << given->path;
     EACH_PATH (path, old)
-        fabric_dismiss(&self->strands[path]);
+        fallback_dismiss(&self->strands[path]);
     stream_break(self, old, NULL);
     trunk_tidy(self->trunk);
     if (given->path == 0)
@@ -205,7 +205,7 @@ void strand_connect(stream *self, const newcomer *given) {
         descriptor_close(given->fd);
         return;
     }
-    fabric_dismiss(way);
+    fallback_dismiss(way);
     if (way->wire && way->wire->is_ready)
         stream_drain(self);
     self->peer_left &= self->said_goodbye;
@@ -216,7 +216,7 @@ void strand_connect(stream *self, const newcomer *given) {
         self->notes_due |= 1U << path;
     }
     way->generation = given->generation;
-    if (!given->is_detour && fabric_may_audition(self, path))
+    if (!given->is_detour && fallback_may_audition(self, path))
         way->understudy =
             make_wire(self, chosen, &(wire_order){given->fd, self->origin, path, NULL});
     else
@@ -233,7 +233,7 @@ void stream_renew(stream *self, path_set paths, bool is_silent) {
 
 void stream_hang_up(stream *self) {
     EACH_PATH (path, self->wired)
-        fabric_dismiss(&self->strands[path]);
+        fallback_dismiss(&self->strands[path]);
     stream_break(self, self->wired, NULL);
     trunk_tidy(self->trunk);
     self->asked = 0;

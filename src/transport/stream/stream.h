@@ -9,7 +9,7 @@
 #include <pthread.h>
 
 #include "base/text.h"
-#include "control/tally.h"
+#include "control/status/tally.h"
 #include "plan/layout.h"
 #include "transport/networks.h"
 #include "transport/stream/branch.h"
@@ -63,12 +63,12 @@ struct circuit {
 };
 
 /* How rdma has fared on a path. */
-typedef struct fabric_state {
+typedef struct fallback_state {
     int64_t ready_at; /* of its last wire; 0 if it has never worked */
     int64_t rest, rests_until;
     int faults;        /* the last so many wires did not last */
     const char *cause; /* for which it was last left */
-} fabric_state;
+} fallback_state;
 
 /* A stream's use of one path, over one wire after another. */
 typedef struct strand {
@@ -81,8 +81,8 @@ typedef struct strand {
     int64_t rest, rests_until; /* after it last fell silent */
     gauge gauge;
     pace pace;
-    wire *understudy; /* see fabric.c; NULL unless there is a wire too */
-    fabric_state fabric;
+    wire *understudy; /* see fallback.c; NULL unless there is a wire too */
+    fallback_state fallback;
 } strand;
 
 /* A bit for each path. */
@@ -115,7 +115,7 @@ struct stream {
     path_set desired, asked;  /* paths that it should have, and has asked the overlay for */
     bool is_spread;           /* it desires all that there are */
     bool is_detoured;         /* path 0 goes through a third rank, whose host is not the peer's */
-    path_set off_fabric;      /* see fabric.c */
+    path_set off_fabric;      /* see fallback.c */
     const char *transport;    /* of the latest wire that got ready */
 
     parcel_queue kept;  /* sent or not, but not acknowledged */
@@ -303,24 +303,24 @@ static inline void circuit_stir(circuit *self) {
 /* For every tick. */
 void silence_watch(stream *self);
 
-/* ---- fabric.c ---- */
+/* ---- fallback.c ---- */
 
 /* Whether the stream starts with rdma, and has sockets to go on with. */
-bool fabric_has_stand_in(const stream *self);
+bool fallback_has_stand_in(const stream *self);
 
 /* Has the path do without rdma from its next connection on, if it can. `cause` must last. */
-void fabric_leave(stream *self, int path, const char *cause);
+void fallback_begin(stream *self, int path, const char *cause);
 
 /* A wire of rdma has got ready; one that was has been closed. */
-void fabric_note_ready(stream *self, int path);
-void fabric_note_loss(stream *self, int path);
+void fallback_note_ready(stream *self, int path);
+void fallback_note_loss(stream *self, int path);
 
 /* Whether the path's wire can go on while a new connection tries rdma. */
-bool fabric_may_audition(const stream *self, int path);
-void fabric_dismiss(strand *way);
+bool fallback_may_audition(const stream *self, int path);
+void fallback_dismiss(strand *way);
 
 /* For every tick. */
-void fabric_watch(stream *self);
+void fallback_watch(stream *self);
 
 /* ---- episode.c ---- */
 

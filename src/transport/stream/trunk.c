@@ -92,7 +92,7 @@ static void connected(acceptor *taker, int origin, int path, int fd, uint32_t ge
 static void tend(stream *self) {
     stream_close_retired(self, false);
     silence_watch(self);
-    fabric_watch(self);
+    fallback_watch(self);
     episode_watch(self);
     bool is_idle = !self->attended;
     if (is_idle)

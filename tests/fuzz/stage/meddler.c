@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "control/handshake.h"
+#include "control/connect/handshake.h"
 #include "net/descriptor.h"
 #include "net/socket.h"
 #include "stage/stage.h"

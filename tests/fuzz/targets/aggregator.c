@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "aggregate/aggregator.h"
-#include "aggregate/mill.h"
+#include "aggregate/pipeline.h"
 #include "base/settings.h"
-#include "control/handshake.h"
+#include "control/connect/handshake.h"
 #include "net/descriptor.h"
 #include "net/socket.h"
 #include "stage/stage.h"
@@ -76,20 +76,20 @@ static void add_rows(script *self, int lines, bool has_parent) {
 /* ---- One group ---- */
 
 typedef struct workshop {
-    mill_desk desk;
-    mill *mill;
+    pipeline_desk desk;
+    pipeline *pipeline;
     int epoll, ends[LINES], count;
     int64_t now;
     size_t owed[LINES]; /* of the packet that is coming out */
     bool has_heard_end[LINES];
 } workshop;
 
-static uint32_t lease(mill_desk *desk, uint32_t rows) {
+static uint32_t lease(pipeline_desk *desk, uint32_t rows) {
     (void)desk;
     return rows;
 }
 
-static void note_end(mill_desk *desk, const agg_reason *why) {
+static void note_end(pipeline_desk *desk, const agg_reason *why) {
     (void)desk;
     REQUIRE(why->cause <= AGG_CAUSE_OTHER && is_printable(why->text));
 }
@@ -122,7 +122,7 @@ static void settle(workshop *self) {
         REQUIRE_THAT(turns < 10000, "the group spins");
         moves = __real_epoll_wait(self->epoll, &event, 1, 0);
         if (moves > 0)
-            mill_serve(event.data.ptr, event.events);
+            pipeline_serve(event.data.ptr, event.events);
         for (int line = 0; line < self->count; line++)
             moves += self->ends[line] >= 0 && check_output(self, line);
     }
@@ -144,10 +144,10 @@ static void play(workshop *self, move next, input bytes) {
         descriptor_close(*end);
         *end = -1;
     } else if (next.deed == DEED_TICK) {
-        self->now += MILL_TICK << next.line;
-        mill_tick(self->mill);
+        self->now += PIPELINE_TICK << next.line;
+        pipeline_tick(self->pipeline);
     } else if (next.deed == DEED_DRAIN) {
-        self->desk.order = next.line % (MILL_END_REPLACED + 1);
+        self->desk.order = next.line % (PIPELINE_END_REPLACED + 1);
     } else if (*end >= 0 && next.deed == DEED_CALL) {
         queue_packet(*end, bytes);
         return;
@@ -157,26 +157,26 @@ static void play(workshop *self, move next, input bytes) {
     settle(self);
 }
 
-static mill_terms choose_terms(uint8_t shape) {
-    return (mill_terms){.members = 1 + shape % 4,
-                        .per_line = 1 + shape / 4 % 2,
-                        .has_parent = shape / 8 % 2,
-                        .ranks = 4,
-                        .payload = PAYLOAD,
-                        .grant = {2, DEPTH, 1},
-                        .slots = 2,
-                        .most_depth = DEPTH,
-                        .poll_batch = 4,
-                        .beat_interval = 2 * MILL_TICK,
-                        .check_interval = MILL_TICK,
-                        .timeout = SECOND};
+static pipeline_terms choose_terms(uint8_t shape) {
+    return (pipeline_terms){.members = 1 + shape % 4,
+                            .per_line = 1 + shape / 4 % 2,
+                            .has_parent = shape / 8 % 2,
+                            .ranks = 4,
+                            .payload = PAYLOAD,
+                            .grant = {2, DEPTH, 1},
+                            .slots = 2,
+                            .most_depth = DEPTH,
+                            .poll_batch = 4,
+                            .beat_interval = 2 * PIPELINE_TICK,
+                            .check_interval = PIPELINE_TICK,
+                            .timeout = SECOND};
 }
 
 static void sow_packets(void) {
     for (uint8_t shape = 0; shape < 16; shape++) {
-        mill_terms terms = choose_terms(shape);
+        pipeline_terms terms = choose_terms(shape);
         script seed = {{shape}, 1};
-        int lines = mill_count_lines(&terms);
+        int lines = pipeline_count_lines(&terms);
         add_rows(&seed, lines, terms.has_parent);
         for (int i = 0; i < 6 * lines; i++)
             add_packet(&seed, i % lines, AGG_FRAGMENT, SEED_ROWS + i / lines, PAYLOAD);
@@ -191,28 +191,28 @@ static void sow_packets(void) {
 }
 
 TARGET(agg_packets, sow_packets, 1500) {
-    mill_terms terms = choose_terms(input_byte(&given));
+    pipeline_terms terms = choose_terms(input_byte(&given));
     arbiter judge;
     claim job = {0};
     workshop self = {.desk = {.arbiter = &judge, .job = &job, .lease = lease, .ended = note_end},
                      .epoll = epoll_create1(0),
-                     .count = mill_count_lines(&terms) + terms.has_parent};
+                     .count = pipeline_count_lines(&terms) + terms.has_parent};
     arbiter_open(&judge, SECOND);
-    REQUIRE_OK(mill_create(&terms, &self.desk, &self.mill));
+    REQUIRE_OK(pipeline_create(&terms, &self.desk, &self.pipeline));
     for (int line = 0, pair[2]; line < self.count; line++) {
         REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
-        mill_connect(self.mill, line, pair[0]);
+        pipeline_connect(self.pipeline, line, pair[0]);
         self.ends[line] = pair[1];
     }
-    mill_start(self.mill, self.epoll, &self.now);
+    pipeline_start(self.pipeline, self.epoll, &self.now);
     for (move next; given.length > 0;) {
         input bytes = take_move(&given, &next);
         play(&self, next, bytes);
     }
     for (int line = 0; line < self.count; line++)
         play(&self, (move){DEED_HANG_UP, (uint8_t)line, 0}, given);
-    REQUIRE(mill_is_finished(self.mill));
-    mill_destroy(self.mill);
+    REQUIRE(pipeline_is_finished(self.pipeline));
+    pipeline_destroy(self.pipeline);
     close(self.epoll);
 }
 
@@ -263,7 +263,7 @@ static void act(aggregator *service, const address *at, caller *who, move next, 
         send(who->fd, bytes.bytes, bytes.length, MSG_NOSIGNAL);
     else if (next.deed == DEED_DRAIN)
         allfold_private_agg_drain(service, next.line * LOOP_TICK);
-    pass_time(next.deed == DEED_TICK ? MILL_TICK << next.line : MILLISECOND);
+    pass_time(next.deed == DEED_TICK ? PIPELINE_TICK << next.line : MILLISECOND);
 }
 
 /* Once all have hung up, it must drain, and have been left with nothing. */
@@ -286,7 +286,7 @@ static void *serve_callers(void *argument) {
         descriptor_close(callers[i].fd);
     allfold_private_agg_drain(service, NEVER);
     do
-        pass_time(MILL_TICK);
+        pass_time(PIPELINE_TICK);
     while (allfold_private_agg_tend(service));
     REQUIRE_OK(allfold_private_agg_inspect(address_format(&at).chars, SECOND, &report));
     REQUIRE(report.job_count + report.child_count == 0);

@@ -1,5 +1,5 @@
-/* News between ranks: verdicts, probes and reports, goodbyes, roll calls, musters, bulletins on
- * health, and ballots. */
+/* News between ranks: verdicts, probes and reports, goodbyes, roll calls, memory polls, bulletins
+ * on health, and ballots. */
 #include "comm/comm.h"
 #include "stage/troupe.h"
 
@@ -37,13 +37,13 @@ static allfold_status derive(allfold_comm *comm, int rank) {
 }
 
 /* What a rank does before its first call on CUDA memory. */
-static allfold_status muster(allfold_comm *comm, int rank) {
+static allfold_status memory_poll(allfold_comm *comm, int rank) {
     signature call = {.sequence = watch_next_sequence(comm->history),
                       .collective = ALLFOLD_BARRIER};
     bool is_mixed = false;
     (void)rank;
     watch_record(comm->history, &call);
-    TRY(job_muster(comm->job, &call, comm->timeout, &is_mixed));
+    TRY(job_memory_poll(comm->job, &call, comm->timeout, &is_mixed));
     REQUIRE(!is_mixed || meddler_has_lied());
     return ALLFOLD_OK;
 }
@@ -73,7 +73,7 @@ static const play plays[] = {
     {.size = 2, .act = leave_early, .outcome = ALLFOLD_ERR_PEER_LOST},
     {.size = 2, .act = give_up, .outcome = ALLFOLD_ERR_ABORTED},
     {.size = 3, .act = derive},
-    {.size = 3, .act = muster},
+    {.size = 3, .act = memory_poll},
     {.size = 2, .act = straggle, .setting = "timeout=4s"},
     {.size = 3, .act = heal, .setting = "timeout=4s"},
 };

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "control/unique_id.h"
-#include "control/venue.h"
+#include "control/startup/unique_id.h"
+#include "control/startup/venue.h"
 #include "fuzz.h"
 
 static settings values;

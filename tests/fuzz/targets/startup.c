@@ -3,9 +3,9 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "control/handshake.h"
-#include "control/lobby.h"
+#include "control/connect/handshake.h"
 #include "control/protocol.h"
+#include "control/startup/lobby.h"
 #include "net/descriptor.h"
 #include "net/socket.h"
 #include "stage/troupe.h"

@@ -1,8 +1,8 @@
 /* The table of ranks, and the addresses in its rows. */
-#include "control/table.h"
+#include "control/startup/table.h"
 
+#include "control/connect/rails.h"
 #include "control/job_state.h"
-#include "control/rails.h"
 #include "fuzz.h"
 
 enum { RANKS = 5 };

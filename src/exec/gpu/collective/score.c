@@ -5,7 +5,7 @@
 
 /* Every rank must cut a call alike, and so reads the same plans: all of them up to this much work.
  * Past that it doubles what it has seen, and a rank that needs yet more refuses. */
-enum { MOST_SURVEYED_OPERANDS = 1 << 20 };
+enum { MOST_LISTED_OPERANDS = 1 << 20 };
 
 static void raise_to(demand *most, const demand *other) {
     most->units = MAX(most->units, other->units);
@@ -21,7 +21,7 @@ static allfold_status survey(const plan_request *request, score *made) {
     demand *most = &made->needs;
     size_t work = 0;
     int seen = 0;
-    for (; seen < request->size && (seen < NEAR_MOST_RANKS || work < MOST_SURVEYED_OPERANDS);
+    for (; seen < request->size && (seen < NEAR_MOST_RANKS || work < MOST_LISTED_OPERANDS);
          seen++) {
         wiring one = {0};
         allfold_status status = wiring_open(&one, request, (request->root + seen) % request->size);

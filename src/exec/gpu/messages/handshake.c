@@ -41,8 +41,8 @@ static allfold_status survey_path(handshake *self) {
     fabric *two = NULL;
     gpu_reach reach;
     TRY(fabric_subset(comm->choices->fabric, (int[]){comm->rank, self->with->peer}, 2, &two));
-    allfold_status status = atlas_survey(two, (gpu_card[]){self->mine.card, self->theirs.card}, 0,
-                                         comm->settings, &reach);
+    allfold_status status = atlas_discover(two, (gpu_card[]){self->mine.card, self->theirs.card}, 0,
+                                           comm->settings, &reach);
     fabric_destroy(two);
     if (status == ALLFOLD_OK)
         self->path = reach.paths[1];

@@ -1,7 +1,7 @@
 /* Moves one link's messages of one run between the wharf and a transport. */
 #include "exec/gpu/proxy/pump.h"
 
-#include "control/mismatch.h"
+#include "control/watch/mismatch.h"
 
 /* A link does not tell the length of a message, so that takes the top of the signature's count. */
 enum { COUNT_BITS = 43 };

@@ -72,7 +72,7 @@ static allfold_status swap_reaches(survey *self, size_t width) {
     const gpu_context *comm = self->comm;
     gpu_reach *mine = &self->reaches[comm->rank];
     size_t rate_bytes = width * sizeof *mine->rates, bytes = width + rate_bytes;
-    TRY(atlas_survey(comm->choices->fabric, self->cards, comm->rank, comm->settings, mine));
+    TRY(atlas_discover(comm->choices->fabric, self->cards, comm->rank, comm->settings, mine));
     char *packed = malloc((size_t)comm->size * bytes);
     if (!packed)
         return error_no_memory();
