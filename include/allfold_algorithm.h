@@ -130,8 +130,8 @@ void allfold_step_collect(allfold_plan *plan, int peer, allfold_form form);
 
 /* Runs the plans of all `ranks` ranks against each other: in place and out of place, with buffers
  * mapped and not. OK means that every rank ends with the same complete result and no deadlock, and,
- * up to 64 ranks, with no race. Otherwise allfold_last_error() tells the flaw. `canonical`, which
- * may be NULL, tells whether the algorithm combines in the canonical order. */
+ * up to 1,024 ranks, with no race. Otherwise allfold_last_error() tells the flaw. `canonical`,
+ * which may be NULL, tells whether the algorithm combines in the canonical order. */
 allfold_status allfold_algorithm_verify(allfold_algorithm algorithm, allfold_collective collective,
                                         int ranks, int *canonical);
 

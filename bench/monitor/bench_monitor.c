@@ -1,4 +1,4 @@
-/* What monitoring costs an all-reduce when nothing is wrong: see docs/monitoring.md.
+/* What monitoring costs an all-reduce when nothing is wrong: see docs/testing.md.
  *
  *     allfold run -n 4 -- bench_monitor [PAIRS]
  *

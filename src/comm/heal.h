@@ -1,4 +1,4 @@
-/* The steps of healing, which survive mode and joining share: see docs/healing.md. */
+/* The steps of healing, which survive mode and joining share: see docs/internals.md. */
 #ifndef ALLFOLD_COMM_HEAL_H
 #define ALLFOLD_COMM_HEAL_H
 

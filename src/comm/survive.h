@@ -1,4 +1,4 @@
-/* ALLFOLD_ON_FAILURE=survive: calls that heal and run again by themselves. See docs/survive.md. */
+/* ALLFOLD_ON_FAILURE=survive: calls that heal and run again by themselves. See docs/healing.md. */
 #ifndef ALLFOLD_COMM_SURVIVE_H
 #define ALLFOLD_COMM_SURVIVE_H
 

@@ -49,7 +49,7 @@ typedef struct sim_machine {
 /* A server of today, where nothing has been measured. */
 extern const sim_machine sim_usual_machine;
 
-/* Items such as "post=9GB/s syscall=2us" change `machine`; docs/verifying.md lists them. */
+/* Items such as "post=9GB/s syscall=2us" change `machine`; docs/internals.md lists them. */
 allfold_status allfold_private_machine_parse(const char *description, sim_machine *machine);
 void allfold_private_machine_tell(const sim_machine *machine, text *out);
 const sim_machine *allfold_private_machine_usual(void);

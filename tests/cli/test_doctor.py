@@ -58,7 +58,7 @@ class Doctor(harness.Case):
         self.assert_finds(found, "ok secret: .*does not exist", "ok peers: there is no pair")
         self.assertEqual(list(home.iterdir()), [])
         for name in names:
-            self.assertIn(f"`{name}`", (harness.SOURCE / "docs/doctor.md").read_text())
+            self.assertIn(f"`{name}`", (harness.SOURCE / "docs/commands.md").read_text())
 
     def test_every_bad_variable_is_named_and_the_other_checks_go_on(self):
         env = {"ALLFOLD_TIMEOUT": "so\non", "allfold_transports": "udp", "ALLFOLD_IFNAM": "x"}

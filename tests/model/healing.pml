@@ -1,4 +1,4 @@
-/* Membership, and the end of a call in survive mode: see docs/healing.md. test_model.py runs it.
+/* Membership, and the end of a call in survive mode: see docs/internals.md. test_model.py runs it.
  *
  * The network is not spelt out. All that a rank has ever sent stays in the state, and another may
  * act on it at any later step, or never. That covers every delay, loss, route and partition. A

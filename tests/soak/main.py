@@ -1,4 +1,4 @@
-"""Makes seeded random calls under faults, and checks every result: see docs/healing.md."""
+"""Makes seeded random calls under faults, and checks every result: see docs/testing.md."""
 
 import argparse
 import contextlib

@@ -1,4 +1,4 @@
-/* A test cluster of network namespaces, as docs/test-cluster.md describes. It ends with the test.
+/* A test cluster of network namespaces, as docs/testing.md describes. It ends with the test.
  */
 #ifndef ALLFOLD_TESTS_CLUSTER_H
 #define ALLFOLD_TESTS_CLUSTER_H

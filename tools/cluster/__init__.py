@@ -1,4 +1,4 @@
-"""A test cluster made of network namespaces; docs/test-cluster.md is its manual."""
+"""A test cluster made of network namespaces; docs/testing.md is its manual."""
 
 from cluster.client import Cluster, UnavailableError
 from cluster.layout import ClusterError, Layout

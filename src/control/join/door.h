@@ -1,4 +1,4 @@
-/* Where newcomers wait to join a running job: see docs/joining.md. One member keeps the door, and
+/* Where newcomers wait to join a running job: see docs/healing.md. One member keeps the door, and
  * its control thread serves it between calls. Call these functions without the control lock. */
 #ifndef ALLFOLD_CONTROL_JOIN_DOOR_H
 #define ALLFOLD_CONTROL_JOIN_DOOR_H

@@ -6,7 +6,7 @@
 #include "control/vote/council.h"
 #include "net/frame.h"
 
-/* See docs/healing.md. The last two belong to the round. */
+/* See docs/internals.md. The last two belong to the round. */
 typedef enum ballot_set {
     SET_OUT,
     SET_EXCUSED,

@@ -1,4 +1,4 @@
-/* The vote by which the ranks of a job agree on who goes on: see docs/healing.md. A job has one. */
+/* The vote by which a job's ranks agree on who goes on: see docs/internals.md. A job has one. */
 #ifndef ALLFOLD_CONTROL_VOTE_COUNCIL_H
 #define ALLFOLD_CONTROL_VOTE_COUNCIL_H
 

@@ -1,4 +1,4 @@
-/* What is known of each rank's health: see docs/monitoring.md. It ends in events, and in excuses
+/* What is known of each rank's health: see docs/faults.md. It ends in events, and in excuses
  * for silence, and never in a failure. Ranks go by their origins. */
 #ifndef ALLFOLD_CONTROL_WATCH_WATCH_HEALTH_H
 #define ALLFOLD_CONTROL_WATCH_WATCH_HEALTH_H

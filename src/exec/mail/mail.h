@@ -1,5 +1,5 @@
 /* One rank's sends and receives. Like the executor, it returns whenever it would have to wait, and
- * one thread at a time uses it. docs/messages.md describes the protocol. */
+ * one thread at a time uses it. docs/internals.md describes the protocol. */
 #ifndef ALLFOLD_EXEC_MAIL_MAIL_H
 #define ALLFOLD_EXEC_MAIL_MAIL_H
 

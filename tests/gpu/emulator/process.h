@@ -50,7 +50,7 @@ template <class T> using Ref = std::shared_ptr<T>;
 
 enum class Peers { SOUND, NONE, LOSSY, CORRUPT };
 
-/* From the environment, at cuInit. docs/gpu-testing.md describes them. */
+/* From the environment, at cuInit. docs/testing.md describes them. */
 struct Settings {
     int gpus, multiprocessors;
     unsigned threads;

@@ -1,4 +1,4 @@
-/* Sends and receives on CUDA memory. docs/messages.md describes how they travel. */
+/* Sends and receives on CUDA memory. docs/internals.md describes how they travel. */
 #ifndef ALLFOLD_EXEC_GPU_MESSAGES_MESSAGES_H
 #define ALLFOLD_EXEC_GPU_MESSAGES_MESSAGES_H
 
