@@ -90,6 +90,11 @@ def chapter(path):
     return text
 
 
+def source():
+    files = [*harness.SOURCE.glob("src/**/*.[ch]"), *harness.SOURCE.glob("adapters/**/*.[ch]")]
+    return "".join(file.read_text() for file in files)
+
+
 class Reference(harness.Case):
     def test_the_c_reference_is_that_of_the_headers(self):
         page = PAGE.read_text().partition(GENERATED)[0] + GENERATED
@@ -106,21 +111,21 @@ class Reference(harness.Case):
 
     def test_the_limits_are_those_of_the_source(self):
         page = (manual.DOCS / "limits.md").read_text()
-        rows = re.findall(r"\| ([\d,]+) \| `(\w+)` in `(\S+)` \|$", page, re.MULTILINE)
+        rows = re.findall(r"\| ([\d,]+) \| `(\w+)` \|$", page, re.MULTILINE)
         self.assertEqual(len(rows), page.partition("|---|--:|---|\n")[2].split("\n").index(""))
-        for stated, name, file in rows:
-            source = (harness.SOURCE / file).read_text()
-            [(number, shift)] = re.findall(rf"\b{name} = (\d+)(?: << (\d+))?[, \n]", source)
-            self.assertEqual(int(stated.replace(",", "")), int(number) << int(shift or 0), name)
+        constants = re.findall(r"\b([A-Z_]+) = (\d+)(?: << (\d+))?[, \n]", source())
+        values = {(name, int(number) << int(shift or 0)) for name, number, shift in constants}
+        self.assertEqual(
+            {(name, int(most.replace(",", ""))) for most, name in rows} - values, set()
+        )
 
     def test_the_source_has_every_message_that_troubleshooting_quotes(self):
-        files = [*harness.SOURCE.glob("src/**/*.[ch]"), *harness.SOURCE.glob("adapters/**/*.[ch]")]
-        source = re.sub(r'"\s+"', "", "".join(file.read_text() for file in files))
+        texts = re.sub(r'"\s+"', "", source())
         page = (manual.DOCS / "troubleshooting.md").read_text()
         quoted = re.findall(r"^\| `([^`]+)` \|", page, re.MULTILINE)
         pieces = [piece.strip() for message in quoted for piece in message.split("…")]
         self.assertTrue(pieces)
-        self.assertEqual([piece for piece in pieces if piece not in source], [])
+        self.assertEqual([piece for piece in pieces if piece not in texts], [])
 
 
 if __name__ == "__main__":
