@@ -271,7 +271,7 @@ static void check_sends(const fabric *cluster, allfold_level level, plan_request
 }
 
 static const plan_request large = {.collective = ALLFOLD_ALLREDUCE,
-                                   .recipe = {ALGORITHM_HIERARCHICAL}};
+                                   .recipe = {.algorithm = ALGORITHM_HIERARCHICAL}};
 
 TEST(a_host_sends_the_least_possible_from_all_its_ranks) {
     static const char *const clusters[] = {

@@ -265,8 +265,10 @@ allfold_status relief_advance(relief *self, bool *moved) {
     int blocker = -1;
     self->is_busy = false;
     self->status = ALLFOLD_OK;
-    for (int other = 0; other < self->standins; other++)
-        *moved |= other != self->own && (send_fragment(self, other) | take_result(self, other));
+    for (int other = 0; other < self->standins; other++) {
+        *moved |= other != self->own && send_fragment(self, other);
+        *moved |= other != self->own && take_result(self, other);
+    }
     for (int turn = 0; self->own < self->standins && turn < self->members && stand_in(self); turn++)
         *moved = true;
     /* Also in a call: a member that waits to leave may never make it. */

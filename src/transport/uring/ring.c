@@ -28,7 +28,7 @@ static void load(void) {
 
 static allfold_status refuse(const char *action, int result) {
     errno = -result;
-    return error_system(action);
+    return error_system("%s", action);
 }
 
 /* One operation shows whether a filter lets the ring be entered too. */

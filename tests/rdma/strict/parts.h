@@ -25,7 +25,8 @@ static inline void unlock_at_end(const int *held) {
     pthread_mutex_unlock(&strict_lock);
 }
 
-#define LOCKED __attribute__((cleanup(unlock_at_end))) int held_ = pthread_mutex_lock(&strict_lock)
+#define LOCKED                                                                                     \
+    __attribute__((cleanup(unlock_at_end), unused)) int held_ = pthread_mutex_lock(&strict_lock)
 
 _Noreturn void violation(const char *rule);
 #define DEMAND(condition, rule) ((condition) ? (void)0 : violation(rule))
