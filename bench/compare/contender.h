@@ -19,7 +19,7 @@ int64_t contender_latest(int64_t time);
 void contender_call(const seat *me, const work *call);
 void contender_finish(void);
 
-_Noreturn void give_up(const char *what, const char *why);
+void give_up(const char *what, const char *why) __attribute__((noreturn));
 
 /* A number from the environment; `fallback` if the variable is unset. */
 long number_from(const char *variable, long fallback);

@@ -5,11 +5,13 @@ import shlex
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from machine import CompareError
+import intel
+from machine import CompareError, output
 from peers import Mpi, compiler_environment
-from scenarios import BARE, CANONICAL, COLLECTIVES, ORDINARY, REPRODUCIBLE, SHARED, Scenario
+from scenarios import BARE_WAYS, CANONICAL, COLLECTIVES, ORDINARY, REPRODUCIBLE, SHARED, Scenario
 
 SOURCES = Path(__file__).resolve().parent
 FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O3", "-march=native", "-Wall", "-Wextra"]
@@ -22,6 +24,7 @@ class Contender:
     command: list[str]
     environment: dict[str, str] = field(default_factory=dict)
     collectives: tuple[str, ...] = COLLECTIVES
+    optional: bool = False  # it is skipped on a machine where it does not start
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,14 @@ def compile_contender(
     kind: str, program: Path, extra: Sequence[str] = (), wrapper: Path | None = None
 ) -> None:
     _compile(["loop.c", "work.c", f"contender_{kind}.c"], program, extra, wrapper)
+
+
+def _compile_ccl(program: Path, flags: list[str]) -> None:
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    includes = [f"-isystem{flag[2:]}" for flag in flags if flag.startswith("-I")]
+    source = [str(SOURCES / "contender_ccl.cpp"), "-c", "-o", f"{program}.o"]
+    output("the C++ compiler", [*compiler, "-std=gnu++17", *FLAGS[1:], *includes, *source])
+    _compile(["loop.c", "work.c"], program, [f"{program}.o", *flags, "-lstdc++", "-lm"], None)
 
 
 def _with_allfold(build: Path) -> list[str]:
@@ -101,12 +112,46 @@ class Lineup:
         self._launcher = build / "bin/allfold"
         self._folder = folder
         self._mpis = mpis
+        self._intel: intel.Intel | None = None
+        self._has_ccl = False
         self._variants = [Variant(ORDINARY, False, {}), Variant(SHARED, True, {}), *variants]
         compile_allfold(build, folder)
         compile_contender("bare", folder / "bare")
         for mpi in mpis:
             search = f"-Wl,-rpath,{mpi.compiler.parent.parent / 'lib'}"
             compile_contender("mpi", folder / mpi.family, [search], mpi.compiler)
+
+    def add_intel_mpi(self, found: intel.Intel) -> None:
+        compile_contender("mpi", self._folder / "intel", found.mpi_flags)
+        self._intel = found
+
+    def add_ccl(self, found: intel.Intel) -> None:
+        _compile_ccl(self._folder / "ccl", found.ccl_flags)
+        self._has_ccl = True
+
+    def _intel_peers(self, scenario: Scenario, cpus: list[int]) -> list[Contender]:
+        if not self._intel:
+            return []
+        start, settings = (
+            self._intel.launcher(scenario.ranks),
+            self._intel.mpi_settings(scenario, cpus),
+        )
+        name, program = f"Intel MPI {self._intel.version}", str(self._folder / "intel")
+        peer = partial(Contender, role="peer", environment=settings, optional=True)
+        found = [peer(name, command=[*start, program])]
+        if not scenario.tcp and not scenario.memory:
+            command = [*start, *self._intel.heap_settings(), program]
+            found.append(peer(f"{name}, shared heap", command=command))
+        if self._has_ccl:
+            found.append(
+                peer(
+                    f"oneCCL {self._intel.ccl_version()}",
+                    command=[*start, str(self._folder / "ccl")],
+                    environment=settings | self._intel.ccl_settings(len(cpus) < scenario.ranks),
+                    collectives=intel.CCL_COLLECTIVES,
+                )
+            )
+        return found
 
     def _peers(self, mpi: Mpi, scenario: Scenario, crowded: bool) -> list[Contender]:
         start = [str(mpi.launcher), "-n", str(scenario.ranks)]
@@ -124,8 +169,10 @@ class Lineup:
             found.append(Contender(f"Open MPI {mpi.version}, UCC", "peer", command, settings | ucc))
         return found
 
-    def contenders(self, scenario: Scenario, crowded: bool) -> list[Contender]:
+    def contenders(self, scenario: Scenario, cpus: list[int]) -> list[Contender]:
+        crowded = len(cpus) < scenario.ranks
         found = [peer for mpi in self._mpis for peer in self._peers(mpi, scenario, crowded)]
+        found += self._intel_peers(scenario, cpus)
         start = [str(self._launcher), "run", "-n", str(scenario.ranks), "--no-bind"]
         transports = {"ALLFOLD_TRANSPORTS": "tcp,uring"} if scenario.tcp else {}
         command = [*start, str(self._folder / "allfold")]
@@ -139,5 +186,7 @@ class Lineup:
             if not crowded:
                 found.append(Contender(REPRODUCIBLE, "allfold", command, settings, CANONICAL))
             bare = [*start, str(self._folder / "bare")]
-            found.append(Contender(BARE, "floor", bare, collectives=("allreduce",)))
+            for way, name in enumerate(BARE_WAYS[:1] if crowded else BARE_WAYS):
+                settings = {"COMPARE_WAY": str(way)}
+                found.append(Contender(name, "floor", bare, settings, ("allreduce",)))
         return found

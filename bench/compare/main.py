@@ -8,18 +8,21 @@ import tempfile
 import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import aggregate
+import floors
 import gpu
+import intel
 import machine
 import measure
 import network
 import peers
 import report
 import typed
-from contenders import Lineup
+from contenders import Contender, Lineup
 from machine import CompareError, say
-from scenarios import COLLECTIVES, SCENARIOS, sizes_of
+from scenarios import COLLECTIVES, SCENARIOS, Scenario, sizes_of
 
 
 def _scenarios(text: str) -> list[str]:
@@ -37,6 +40,16 @@ def _collectives(text: str) -> list[str]:
             f"'{text}' is not all or a list of {', '.join(COLLECTIVES)}"
         )
     return list(dict.fromkeys(name for item in words for name in known[item]))
+
+
+def _peers(text: str) -> list[str]:
+    names = set(typed.items(text.replace(" ", ",")))
+    sources = names - {"intel"}
+    if not names or len(sources) > 1 or not sources <= {"auto", "conda", "system", "none"}:
+        raise argparse.ArgumentTypeError(
+            f"'{text}' is not auto, conda, system, none or intel, or one of them and intel"
+        )
+    return [*(sources or ["none"]), *(["intel"] if names & {"auto", "intel"} else [])]
 
 
 def _parse_options() -> argparse.Namespace:
@@ -79,10 +92,11 @@ def _parse_options() -> argparse.Namespace:
     )
     add(
         "--peers",
-        type=str.lower,
-        choices=["auto", "conda", "system", "none"],
+        type=_peers,
         default="auto",
-        help="conda-forge's MPI libraries, or the mpicc in PATH (default: the first that works)",
+        metavar="LIST",
+        help="conda (conda-forge's MPI libraries) or system (the mpicc in PATH), and intel (Intel "
+        "MPI and oneCCL); or none (default: auto, the first that works and intel)",
     )
     add("--gpu", action="store_true", help="against NCCL and Gloo instead; see --gpu --help")
     add("--network", action="store_true", help="on test clusters instead; see --network --help")
@@ -108,14 +122,40 @@ def _choose_scenarios(asked: list[str] | None, processors: int) -> list[str]:
     return chosen
 
 
-def _run_scenario(name: str, lineup: Lineup, options: argparse.Namespace) -> list[report.Summary]:
+def _skip(skipped: dict[str, str], peer: str, reason: str) -> None:
+    skipped[peer] = reason
+    say(f"skipping {peer}: {reason}")
+
+
+def _add_intel(lineup: Lineup, cache: Path, skipped: dict[str, str]) -> None:
+    missing = "Intel MPI and oneCCL"
+    try:
+        found = intel.find(cache)
+        lineup.add_intel_mpi(found)
+        missing = "oneCCL"
+        lineup.add_ccl(found)
+    except (CompareError, OSError) as error:
+        _skip(skipped, missing, str(error).splitlines()[0])
+
+
+def _starts(one: Contender, scenario: Scenario, cpus: list[int], skipped: dict[str, str]) -> bool:
+    reason = one.optional and measure.why_not_running(one, scenario.ranks, cpus)
+    if reason:
+        _skip(skipped, f"{one.name} in '{scenario.title}'", f"it {reason}")
+    return not reason
+
+
+def _run_scenario(
+    name: str, lineup: Lineup, options: argparse.Namespace, skipped: dict[str, str]
+) -> list[report.Summary]:
     scenario = SCENARIOS[name]
     sizes = {c: sizes_of(c, options.sizes) for c in options.collectives or scenario.collectives}
     turn_ms = options.turn_ms or (20 if len(sizes) == 1 else 5)
     method = measure.Method(sizes, options.rounds, turn_ms / 1000, options.budget)
     cpus = machine.processors()[: scenario.cores or scenario.ranks]
-    contenders = lineup.contenders(scenario, crowded=len(cpus) < scenario.ranks)
+    contenders = lineup.contenders(scenario, cpus)
     contenders = [one for one in contenders if set(one.collectives) & set(sizes)]
+    contenders = [one for one in contenders if _starts(one, scenario, cpus, skipped)]
     say(f"measuring '{scenario.title}' with {len(contenders)} contenders")
     start = time.monotonic()
     run = measure.memory if scenario.memory else measure.times
@@ -124,24 +164,45 @@ def _run_scenario(name: str, lineup: Lineup, options: argparse.Namespace) -> lis
     return [report.summarise(scenario, c, sizes[c], figures) for c, figures in results.items()]
 
 
+def _as_json(summaries: dict[str, report.Summary], skipped: dict[str, str]) -> dict[str, Any]:
+    return {
+        "machine": machine.describe(),
+        "scenarios": {name: asdict(summary) for name, summary in summaries.items()},
+        "distances": [asdict(one) for one in floors.distances(list(summaries.values()))],
+        "skipped": skipped,
+    }
+
+
+def _print_conclusions(summaries: list[report.Summary], skipped: dict[str, str]) -> None:
+    parts = [
+        floors.markdown_distances(floors.distances(summaries)),
+        floors.markdown_losses(summaries),
+        report.markdown_verdicts([v for summary in summaries for v in summary.verdicts]),
+        *(f"\nSkipped {peer}: {reason}." for peer, reason in skipped.items()),
+    ]
+    print(*filter(None, parts), sep="\n")
+
+
 def _compare(options: argparse.Namespace, folder: Path) -> bool:
     names = _choose_scenarios(options.scenarios, len(machine.processors()))
-    mpis = peers.find(options.peers, options.cache.resolve())
+    mpis = peers.find(options.peers[0], options.cache.resolve())
     lineup = Lineup(options.build.resolve(), folder, mpis, options.variant)
+    skipped: dict[str, str] = {}
+    if "intel" in options.peers:
+        _add_intel(lineup, options.cache.resolve(), skipped)
     if not options.json:
         print(f"# allfold against MPI, on f32\n\n{machine.describe()}.\n")
     summaries: dict[str, report.Summary] = {}
     for name in names:
-        found = _run_scenario(name, lineup, options)
+        found = _run_scenario(name, lineup, options, skipped)
         summaries |= {f"{name}/{s.collective}".removesuffix("/allreduce"): s for s in found}
         if not options.json:
             overview = report.markdown_overview(SCENARIOS[name].title, found)
             print(*map(report.markdown, found), *filter(None, [overview]), sep="\n", flush=True)
     if options.json:
-        scenarios = {name: asdict(summary) for name, summary in summaries.items()}
-        print(json.dumps({"machine": machine.describe(), "scenarios": scenarios}))
+        print(json.dumps(_as_json(summaries, skipped)))
     else:
-        print(report.markdown_verdicts([v for s in summaries.values() for v in s.verdicts]))
+        _print_conclusions(list(summaries.values()), skipped)
     return not any(row.error for summary in summaries.values() for row in summary.rows)
 
 

@@ -97,6 +97,16 @@ class _Runner:
         self._job.close()
 
 
+def why_not_running(contender: Contender, ranks: int, cpus: list[int]) -> str | None:
+    with closing(Job(contender, ranks, cpus, most_bytes=8)) as job:
+        try:
+            job.gather()
+            job.start_library()
+        except CompareError as error:
+            return "; ".join(str(error).removeprefix(f"{contender.name} ").splitlines()[:3])
+    return None
+
+
 def _is_hopeless(figures: Figures, everyone: list[Figures], size: int) -> bool:
     own = figures.times.get(size, [])
     if figures.contender.role != "peer" or len(own) < HOPELESS_ROUNDS:

@@ -213,7 +213,7 @@ def _on_clusters(
 def _loopback(lineup: Lineup, options: argparse.Namespace) -> report.Summary:
     scenario, cpus = SCENARIOS["tcp"], machine.processors()[:2]
     method = measure.Method({"allreduce": SIZES}, 2 * options.rounds + 1, 0.02)
-    results = measure.times(scenario, lineup.contenders(scenario, len(cpus) < 2), cpus, method)
+    results = measure.times(scenario, lineup.contenders(scenario, cpus), cpus, method)
     return report.summarise(scenario, "allreduce", SIZES, results["allreduce"])
 
 

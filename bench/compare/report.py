@@ -5,6 +5,9 @@ from statistics import geometric_mean, median
 
 from measure import Figures
 from scenarios import (
+    FLOOR_FROM_BYTES,
+    FLOOR_GAP_NS,
+    FLOOR_SHARE,
     KIB,
     MEMORY_LIMIT,
     MIB,
@@ -12,6 +15,7 @@ from scenarios import (
     REPRODUCIBLE,
     REPRODUCIBLE_LIMIT,
     SHARED,
+    SIZES,
     Scenario,
     Target,
     sizes_of,
@@ -27,6 +31,9 @@ class Row:
     rounds_us: list[list[float]] = field(default_factory=list)
     ratio: list[float] = field(default_factory=list)
     growth_mib: list[float] = field(default_factory=list)
+    floor: list[str] = field(default_factory=list)  # the name of the fastest bare loop
+    of_floor: list[float] = field(default_factory=list)  # its time divided by this row's
+    above_floor_ns: list[float] = field(default_factory=list)
 
 
 @dataclass
@@ -58,13 +65,22 @@ def ratio(own: list[float], peers: list[list[float]]) -> float:
     return min(median(a / b for a, b in zip(peer, own, strict=False)) for peer in peers)
 
 
-def _row(figures: Figures, peers: list[Figures]) -> Row:
+def _add_floor(row: Row, own: list[float], floors: dict[str, list[float]]) -> None:
+    name = min(floors, key=lambda name: ratio(own, [floors[name]]))
+    row.floor.append(name)
+    row.of_floor.append(ratio(own, [floors[name]]))
+    row.above_floor_ns.append(1e9 * median(a - b for a, b in zip(own, floors[name], strict=False)))
+
+
+def _row(figures: Figures, peers: list[Figures], floors: list[Figures]) -> Row:
     row = Row(figures.contender.name, figures.contender.role, figures.error)
     for size, times in figures.times.items():
         row.time_us.append(median(times) * 1e6)
         row.rounds_us.append([round(time * 1e6, 3) for time in times])
         if peers and row.role != "peer":
             row.ratio.append(ratio(times, [peer.times[size] for peer in peers]))
+        if floors and row.role == "allfold":
+            _add_floor(row, times, {floor.contender.name: floor.times[size] for floor in floors})
     row.growth_mib = [max(of_ranks) / MIB for of_ranks in figures.growth.values()]
     return row
 
@@ -103,6 +119,31 @@ def _judge_reproducible(summary: Summary, results: list[Figures]) -> Verdict:
     return Verdict(setting, goal, measured, mean <= REPRODUCIBLE_LIMIT if covered else None)
 
 
+def _judge_share_of_floor(summary: Summary) -> Verdict:
+    setting = f"{summary.title}, allfold_alloc buffers, {size_name(FLOOR_FROM_BYTES)} and up"
+    goal = f"{FLOOR_SHARE:.0%} of the bare loop"
+    row = next(row for row in summary.rows if row.name == SHARED)
+    wanted = [size for size in SIZES if size >= FLOOR_FROM_BYTES]
+    shares = {
+        s: share for s, share in zip(summary.sizes, row.of_floor, strict=False) if s in wanted
+    }
+    if not shares:
+        return Verdict(setting, goal, "not measured", None)
+    worst = min(shares, key=lambda size: shares[size])
+    passed = shares[worst] >= FLOOR_SHARE if len(shares) == len(wanted) else None
+    return Verdict(setting, goal, f"least {shares[worst]:.1%} at {size_name(worst)}", passed)
+
+
+def _judge_gap_to_floor(summary: Summary) -> Verdict:
+    setting = f"{summary.title}, {size_name(SIZES[0])}"
+    goal = f"within {FLOOR_GAP_NS} ns of the bare exchange"
+    row = next(row for row in summary.rows if row.name == ORDINARY)
+    gap = dict(zip(summary.sizes, row.above_floor_ns, strict=False)).get(SIZES[0])
+    if gap is None:
+        return Verdict(setting, goal, "not measured", None)
+    return Verdict(setting, goal, f"{gap:+.0f} ns", round(gap) <= FLOOR_GAP_NS)
+
+
 def _judge_memory(title: str, rows: list[Row]) -> Verdict:
     goal = f"under {size_name(MEMORY_LIMIT)}"
     ours = [row for row in rows if row.name in (ORDINARY, SHARED)]
@@ -116,10 +157,13 @@ def summarise(
     scenario: Scenario, collective: str, sizes: list[int], results: list[Figures]
 ) -> Summary:
     peers = [figures for figures in results if figures.contender.role == "peer" and figures.times]
-    rows = [_row(figures, peers) for figures in results]
+    floors = [each for each in results if each.contender.role == "floor" and each.times]
+    rows = [_row(figures, peers, floors) for figures in results]
     summary = Summary(f"{scenario.title}, {collective}", collective, sizes, rows, [])
     targets = [target for target in scenario.targets if collective in target.collectives]
     summary.verdicts += [_judge_speed(summary, target) for target in targets]
+    if scenario.near_floor and any(row.role == "floor" for row in rows):
+        summary.verdicts += [_judge_share_of_floor(summary), _judge_gap_to_floor(summary)]
     if any(row.name == REPRODUCIBLE for row in rows):
         summary.verdicts.append(_judge_reproducible(summary, results))
     if scenario.memory:

@@ -18,6 +18,10 @@ ORDINARY = "allfold"
 SHARED = "allfold, allfold_alloc"
 REPRODUCIBLE = "allfold, reproducible"
 BARE = "bare loop"
+# The ways of contender_bare.c, in its order. The floor at a size is the fastest of them.
+BARE_WAYS = (BARE, f"{BARE}, swept", f"{BARE}, streamed")
+FLOOR_SHARE, FLOOR_FROM_BYTES = 0.9, MIB  # of its speed, for allfold_alloc buffers
+FLOOR_GAP_NS = 50  # at the smallest size
 
 
 def sizes_of(collective: str, asked: list[int] | None = None) -> list[int]:
@@ -44,10 +48,11 @@ class Scenario:
     targets: tuple[Target, ...] = ()
     tcp: bool = False
     memory: bool = False
+    near_floor: bool = False  # all-reduce is held to the bare loop
     collectives: tuple[str, ...] = ("allreduce",)
 
 
-_MANY_CORES = (Target(ORDINARY, mean=2.3), Target(SHARED, mean=4.5, from_bytes=64 * KIB))
+_MANY_CORES = (Target(ORDINARY, mean=3), Target(SHARED, mean=5.5, from_bytes=64 * KIB))
 _NEVER_BEHIND = (Target(ORDINARY, least=1),)
 _EVERY_COLLECTIVE = (
     Target(ORDINARY, mean=2, least=0.9, to_bytes=16 * MIB, collectives=REDUCING),
@@ -59,18 +64,20 @@ SCENARIOS = {
         "2 ranks",
         ranks=2,
         cores=2,
+        near_floor=True,
         targets=(
-            Target(ORDINARY, mean=2, least=1),
+            Target(ORDINARY, mean=2.5, least=1),
             Target(SHARED, mean=3, from_bytes=64 * KIB),
             *_EVERY_COLLECTIVE,
         ),
         collectives=COLLECTIVES,
     ),
-    "8": Scenario("8 ranks", ranks=8, cores=8, targets=_MANY_CORES),
+    "8": Scenario("8 ranks", ranks=8, cores=8, near_floor=True, targets=_MANY_CORES),
     "16": Scenario(
         "16 ranks",
         ranks=16,
         cores=16,
+        near_floor=True,
         targets=_MANY_CORES + _EVERY_COLLECTIVE,
         collectives=COLLECTIVES,
     ),

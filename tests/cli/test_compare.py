@@ -9,11 +9,20 @@ import harness
 
 COMPARE = harness.SOURCE / "bench/compare"
 sys.path.insert(0, str(COMPARE))
+import floors  # noqa: E402
 import gpu  # noqa: E402
 import report  # noqa: E402
 from contenders import Contender  # noqa: E402
 from measure import Figures  # noqa: E402
-from scenarios import COLLECTIVES, ORDINARY, REPRODUCIBLE, SCENARIOS, SHARED, SIZES  # noqa: E402
+from scenarios import (  # noqa: E402
+    BARE_WAYS,
+    COLLECTIVES,
+    ORDINARY,
+    REPRODUCIBLE,
+    SCENARIOS,
+    SHARED,
+    SIZES,
+)
 
 
 def figures(name, role, times):
@@ -38,6 +47,7 @@ class Arithmetic(harness.Case):
         self.assertEqual(self.passed([1, 1, 4, 4, 4, 4]), [True, True, True])
         self.assertEqual(self.passed([0.9, 9, 4, 4, 4, 4]), [False, True, True])
         self.assertEqual(self.passed([9, 9, 2, 2, 2, 2]), [True, False, True])
+        self.assertEqual(self.passed([1, 1, 3.9, 3.9, 3.9, 3.9]), [False, True, True])
         self.assertEqual(self.passed([9, 9, 9]), [None, None, None])
 
     def test_collectives_that_copy_and_those_that_reduce_have_their_own_targets(self):
@@ -58,6 +68,33 @@ class Arithmetic(harness.Case):
         summary = report.summarise(SCENARIOS["2"], "allreduce", [8], [peer, *ours])
         self.assertEqual(summary.rows[1].ratio, [2])
 
+    def beside_floors(self, ours, *bare):
+        rows = [figures(name, "allfold", [[t / 1e9] for t in ours]) for name in (ORDINARY, SHARED)]
+        for name, times in zip(BARE_WAYS, bare, strict=False):
+            rows.append(figures(name, "floor", [[t / 1e9] for t in times]))
+        return report.summarise(SCENARIOS["8"], "allreduce", SIZES[: len(ours)], rows)
+
+    def test_rows_are_ranked_against_the_fastest_floor_at_each_size(self):
+        summary = self.beside_floors([100, 100, 100], [80, 20, 99], [90, 70, 50])
+        found = [one for one in floors.distances([summary]) if one.contender == ORDINARY]
+        self.assertEqual(
+            [(one.bytes, one.floor, round(one.above_floor_ns)) for one in found],
+            [(SIZES[1], BARE_WAYS[0], 80), (SIZES[2], BARE_WAYS[1], 50), (8, BARE_WAYS[0], 20)],
+        )
+
+    def test_the_floor_is_judged_at_8_bytes_and_at_each_large_size(self):
+        for bare, passed in [
+            ([150, 1, 1, 181, 181, 181], [True, True]),
+            ([149, 1, 1, 300, 300, 179], [False, False]),
+            ([150, 1, 1, 181], [None, True]),
+        ]:
+            summary = self.beside_floors([200] * len(bare), bare)
+            self.assertEqual([verdict.passed for verdict in summary.verdicts[-2:]], passed)
+
+    def test_only_the_rows_behind_a_peer_are_listed_as_lost(self):
+        text = floors.markdown_losses([self.summary([2, 0.5, 1])])
+        self.assertEqual((text.count("1 KiB"), text.count("x |")), (2, 2))
+
 
 class Runs(harness.Case):
     def compare(self, *options, **keywords):
@@ -75,11 +112,22 @@ class Runs(harness.Case):
         timed, memory = scenarios["2"], scenarios.pop("memory")
         self.assertEqual(tuple(s["collective"] for s in scenarios.values()), COLLECTIVES)
         self.assertTrue(all(row["time_us"] for s in scenarios.values() for row in s["rows"]))
-        names = [ORDINARY, SHARED, f"allfold, {variant}", REPRODUCIBLE, "bare loop"]
+        names = [ORDINARY, SHARED, f"allfold, {variant}", REPRODUCIBLE, *BARE_WAYS]
         self.assertEqual([row["name"] for row in timed["rows"]], names)
         for row in timed["rows"]:
             self.assertEqual([len(rounds) for rounds in row["rounds_us"]], [2, 2])
         self.assertEqual([len(row["growth_mib"]) for row in memory["rows"]], [2, 2, 2])
+
+    def test_a_peer_that_does_not_run_is_skipped_with_the_reason(self):
+        cache = self.folder()
+        (cache / "intel/bin").mkdir(parents=True)
+        (cache / "intel/.installed").touch()
+        (cache / "intel/bin/mpiexec.hydra").write_text("#!/bin/sh\necho broken >&2; exit 1\n")
+        (cache / "intel/bin/mpiexec.hydra").chmod(0o755)
+        chosen = ["--scenarios", "2", "--collectives", "allreduce", "--sizes", "8,1K"]
+        done = self.compare(*chosen, "--peers", "Intel", "--cache", cache)
+        self.assertRegex(done.stdout, "Skipped Intel MPI and oneCCL: .*(broken|x86-64)")
+        self.assertIn("Distance from the floor", done.stdout)
 
     def test_a_wrong_result_fails_the_comparison(self):
         variant = f"LD_PRELOAD='{harness.spoiled()['LD_PRELOAD']}'"
