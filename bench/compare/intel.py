@@ -82,8 +82,9 @@ class Intel:
             "CCL_WORKER_OFFLOAD": "0",
         }
         if crowded:  # without a worker it never yields, but MPI's blocking calls do
-            settings |= {f"CCL_{name.upper()}": "direct" for name in CCL_COLLECTIVES}
-            settings |= {"CCL_BCAST": "direct", "CCL_ATL_SYNC_COLL": "1"}
+            names = {*CCL_COLLECTIVES, "bcast"} - {"scatter"}  # which has no such algorithm
+            settings |= {f"CCL_{name.upper()}": "direct" for name in names}
+            settings["CCL_ATL_SYNC_COLL"] = "1"
         return settings
 
 
