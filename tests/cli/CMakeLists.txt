@@ -19,6 +19,15 @@ target_link_libraries(spoiler PRIVATE allfold_headers)
 add_executable(stuck stuck.c)
 target_link_libraries(stuck PRIVATE allfold)
 
+# Ranks that step through a call, for the count of its instructions, which depends on the compiler.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT ALLFOLD_SANITIZE)
+  add_executable(stepper stepper.c)
+  target_link_libraries(stepper PRIVATE allfold ${CMAKE_DL_LIBS})
+  string(REGEX MATCH "^[0-9]+" major ${CMAKE_C_COMPILER_VERSION})
+  file(GENERATE OUTPUT $<TARGET_FILE:stepper>.build
+       CONTENT "${CMAKE_C_COMPILER_ID} ${major} $<CONFIG>")
+endif()
+
 file(GLOB scripts CONFIGURE_DEPENDS test_*.py)
 foreach(script IN LISTS scripts)
   string(REGEX REPLACE ".*/test_(.*)\\.py$" "cli_\\1" name ${script})
