@@ -194,4 +194,5 @@ bool aggregate_serves(allfold_collective collective) {
 const algorithm_row aggregate_row = {
     .name = "aggregate",
     .summary = "each host sends its data once, to the aggregation service of ALLFOLD_AGG",
-    .build = aggregate};
+    .build = aggregate,
+    .is_modelled = true};

@@ -111,4 +111,7 @@ const algorithm_row circulant_row = {
     .summary = "Bruck's and Traeff's shifts: few rounds at any number of ranks",
     .build = circulant,
     .collectives =
-        SERVES(ALLREDUCE) | SERVES(REDUCE_SCATTER) | SERVES(ALLGATHER) | SERVES(ALLTOALL)};
+        SERVES(ALLREDUCE) | SERVES(REDUCE_SCATTER) | SERVES(ALLGATHER) | SERVES(ALLTOALL),
+    .streams = ~0U,
+    .is_modelled = true,
+    .is_thrifty = true};

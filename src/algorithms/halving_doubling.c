@@ -88,4 +88,6 @@ const algorithm_row halving_doubling_row = {
     .summary = "recursive halving and doubling: little traffic, in few rounds",
     .build = halving_doubling,
     .collectives = REDUCTIONS | SERVES(BROADCAST) | SERVES(ALLGATHER),
-    .canonical = REDUCTIONS};
+    .canonical = REDUCTIONS,
+    .streams = ~0U,
+    .is_modelled = true};

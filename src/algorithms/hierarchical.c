@@ -227,4 +227,5 @@ const algorithm_row hierarchical_row = {
     .collectives = HIERARCHY_COLLECTIVES,
     .canonical = COLLECTIVE_BIT(ALLFOLD_ALLREDUCE) | COLLECTIVE_BIT(ALLFOLD_REDUCE) |
                  COLLECTIVE_BIT(ALLFOLD_REDUCE_SCATTER),
-    .maps = HIERARCHY_COLLECTIVES};
+    .maps = HIERARCHY_COLLECTIVES,
+    .is_modelled = true};

@@ -33,20 +33,10 @@ static bool serves(algorithm_id id, allfold_collective collective, bool ordered)
 }
 
 bool hierarchical_shares(recipe named) {
-    switch (named.inner) {
-    case ALGORITHM_MESH_ONE_SHOT:
-    case ALGORITHM_TREE:
-    case ALGORITHM_BINARY_TREE:
-    case ALGORITHM_CHAIN:
-    case ALGORITHM_DOUBLE_TREE:
-    case ALGORITHM_GRAPH_TREE:
-    case ALGORITHM_RECURSIVE_DOUBLING:
-        return false;
-    default:
-        return named.inner < ALGORITHM_COUNT ||
-               serves(named.inner, ALLFOLD_REDUCE_SCATTER, false) ||
-               serves(named.inner, ALLFOLD_ALLGATHER, false);
-    }
+    if (!algorithm_is_users(named.inner))
+        return !algorithm_rows[named.inner]->funnels;
+    return serves(named.inner, ALLFOLD_REDUCE_SCATTER, false) ||
+           serves(named.inner, ALLFOLD_ALLGATHER, false);
 }
 
 hierarchy_phases hierarchical_phases(recipe named, allfold_collective collective) {
@@ -73,13 +63,8 @@ algorithm_id hierarchical_choose(recipe named, bool on_one_host, allfold_collect
     return serves(id, collective, ordered) ? id : ALGORITHM_HALVING_DOUBLING;
 }
 
-/* It holds where data flows one way, or where no send waits for a receive of the same round. */
 bool hierarchical_streams(algorithm_id id, allfold_collective collective) {
-    if (id >= ALGORITHM_COUNT || id == ALGORITHM_MESH_TWO_SHOT || id == ALGORITHM_PAIRWISE)
-        return false;
-    return collective_is_rooted(&collective_rows[collective]) || id == ALGORITHM_CIRCULANT ||
-           id == ALGORITHM_HALVING_DOUBLING ||
-           (id == ALGORITHM_RECURSIVE_DOUBLING && collective == ALLFOLD_ALLGATHER);
+    return algorithm_get(id)->streams & COLLECTIVE_BIT(collective_rows[collective].pattern);
 }
 
 static bool has_a_use(recipe named, allfold_collective pattern, bool ordered) {

@@ -70,4 +70,5 @@ const algorithm_row mesh_row = {.name = "mesh",
                                 .summary = "one shot or two, by size",
                                 .collectives = ~0U,
                                 .canonical = ~0U,
-                                .direct = ~0U};
+                                .direct = ~0U,
+                                .is_modelled = true};

@@ -1,6 +1,7 @@
 /* Every collective in one exchange: data goes straight to each rank that needs it. Sources are
  * combined in rank order, which is canonical. */
 #include "algorithms/mesh.h"
+#include "algorithms/steps.h"
 
 /* Every rank combines the inputs below `end`. A publication has all ranks for readers, so the rest
  * are only taken off their links. Nobody needs those from `senders` on. */
@@ -146,4 +147,7 @@ const algorithm_row mesh_one_shot_row = {.name = "mesh_one_shot",
                                          .collectives = COPIED | COMBINED_ONCE | COMBINED_BY_ALL,
                                          .canonical = COMBINED_ONCE | COMBINED_BY_ALL,
                                          .direct = DIRECT,
-                                         .maps = COPIED | COMBINED_ONCE};
+                                         .maps = COPIED | COMBINED_ONCE,
+                                         .streams = SERVES_ROOTED,
+                                         .funnels = true,
+                                         .is_modelled = true};

@@ -96,4 +96,6 @@ const algorithm_row mesh_two_shot_row = {
     .build = mesh_two_shot,
     .collectives = SERVED,
     .canonical = COMBINED,
-    .maps = SERVED};
+    .maps = SERVED,
+    .is_modelled = true,
+    .is_thrifty = true};

@@ -123,4 +123,6 @@ const algorithm_row pairwise_row = {
     .build = pairwise,
     .collectives = REDUCTIONS | DIRECT | SERVES(ALLGATHER),
     .canonical = REDUCTIONS,
-    .direct = DIRECT};
+    .direct = DIRECT,
+    .is_modelled = true,
+    .is_thrifty = true};

@@ -172,18 +172,27 @@ static allfold_status multi_ring(allfold_plan *plan) {
 
 #define RING_COLLECTIVES (TREE_MESSAGES | TREE_BLOCKS | SERVES(ALLGATHER) | SERVES(REDUCE_SCATTER))
 
+#define RING_TRAITS                                                                                \
+    .streams = SERVES_ROOTED, .is_modelled = true, .is_thrifty = true, .is_in_line = true
+
 const algorithm_row ring_row = {.name = "ring",
                                 .summary = "round the best ring: the least traffic, on two links",
                                 .build = ring,
-                                .collectives = RING_COLLECTIVES};
+                                .collectives = RING_COLLECTIVES,
+                                .links = ON_FIRST_RING,
+                                RING_TRAITS};
 
 const algorithm_row ring_both_row = {.name = "ring_both",
                                      .summary = "round the best ring, half in each direction",
                                      .build = ring_both,
-                                     .collectives = RING_COLLECTIVES};
+                                     .collectives = RING_COLLECTIVES,
+                                     .links = ON_FIRST_RING,
+                                     RING_TRAITS};
 
 const algorithm_row multi_ring_row = {.name = "multi_ring",
                                       .summary =
                                           "round all of the machine's rings, in both directions",
                                       .build = multi_ring,
-                                      .collectives = RING_COLLECTIVES};
+                                      .collectives = RING_COLLECTIVES,
+                                      .links = ON_ALL_RINGS,
+                                      RING_TRAITS};

@@ -5,6 +5,7 @@
 #include "allfold_algorithm.h"
 
 #define SERVES(name) COLLECTIVE_BIT(ALLFOLD_##name)
+#define SERVES_ROOTED (SERVES(BROADCAST) | SERVES(REDUCE) | SERVES(GATHER) | SERVES(SCATTER))
 #define SERVES_SCANS (SERVES(SCAN) | SERVES(EXSCAN))
 
 enum { NO_STEP = -1 };

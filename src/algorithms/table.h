@@ -5,26 +5,19 @@
 #include "plan/plan.h"
 
 enum {
-    ALGORITHM_AUTO,
-    ALGORITHM_MESH, /* one of the next two, by size */
-    ALGORITHM_MESH_ONE_SHOT,
-    ALGORITHM_MESH_TWO_SHOT,
-    ALGORITHM_RING,
-    ALGORITHM_RING_BOTH,
-    ALGORITHM_MULTI_RING,
-    ALGORITHM_TREE,
-    ALGORITHM_BINARY_TREE,
-    ALGORITHM_CHAIN,
-    ALGORITHM_DOUBLE_TREE,
-    ALGORITHM_GRAPH_TREE,
-    ALGORITHM_HALVING_DOUBLING,
-    ALGORITHM_RECURSIVE_DOUBLING,
-    ALGORITHM_CIRCULANT,
-    ALGORITHM_PAIRWISE,
-    ALGORITHM_HIERARCHICAL,
-    ALGORITHM_AGGREGATE,
+#define ALGORITHM(id, name) ALGORITHM_##id,
+#include "algorithms/table.def"
+#undef ALGORITHM
     ALGORITHM_COUNT /* users' algorithms follow */
 };
+
+/* Which of the fabric's links an algorithm keeps to. */
+typedef enum algorithm_links {
+    ON_ANY_LINKS,
+    ON_FIRST_RING,
+    ON_ALL_RINGS,
+    ON_BEST_TREE
+} algorithm_links;
 
 /* The sets are of COLLECTIVE_BIT of patterns. Tests hold them to the verifier's findings. */
 typedef struct algorithm_row {
@@ -35,6 +28,15 @@ typedef struct algorithm_row {
     uint32_t canonical;      /* of those that reduce: it keeps the canonical order when asked to */
     uint32_t direct;         /* it serves them also with counts that only a block's ends know */
     uint32_t maps;           /* it gains from mapped buffers, so ranks first exchange offers */
+
+    /* The rest steers hierarchies and the choice of algorithm. Zeros are always safe. */
+    uint32_t streams; /* data flows one way, or no send waits for a receive of the same round */
+    bool funnels;     /* as a host's part of a hierarchy, it takes all data through one leader */
+    bool is_modelled; /* select/rounds.c lists its rounds, so the library may choose it unasked */
+    bool is_thrifty;  /* each of n ranks sends just 2 (n - 1) / n of an all-reduce's message */
+    bool is_in_line;  /* a partial value passes through every rank in turn */
+    bool branches;    /* it is a tree whose inner ranks have several children */
+    algorithm_links links;
 } algorithm_row;
 
 extern const algorithm_row *const algorithm_rows[ALGORITHM_COUNT];
@@ -42,9 +44,8 @@ extern const algorithm_row *const algorithm_rows[ALGORITHM_COUNT];
 /* Whether the algorithm serves `collective`, as it is called. */
 bool algorithm_serves(const algorithm_row *row, allfold_collective collective, bool ordered);
 
-extern const algorithm_row mesh_row, mesh_one_shot_row, mesh_two_shot_row, ring_row, ring_both_row,
-    multi_ring_row, tree_row, binary_tree_row, chain_row, double_tree_row, graph_tree_row,
-    halving_doubling_row, recursive_doubling_row, circulant_row, pairwise_row, hierarchical_row,
-    aggregate_row;
+#define ALGORITHM(id, name) extern const algorithm_row name##_row;
+#include "algorithms/table.def"
+#undef ALGORITHM
 
 #endif

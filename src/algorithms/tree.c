@@ -72,31 +72,45 @@ static allfold_status graph_tree(allfold_plan *plan) {
     return tree_walk(plan, best_links, 1);
 }
 
+#define TREE_TRAITS .streams = SERVES_ROOTED, .funnels = true, .is_modelled = true
+
 const algorithm_row tree_row = {.name = "tree",
                                 .summary = "a 4-nomial tree: the fewest messages, in few rounds",
                                 .build = tree,
                                 .collectives = TREE_MESSAGES | TREE_BLOCKS | SERVES_SCANS,
-                                .canonical = SERVES(ALLREDUCE) | SERVES(REDUCE) | SERVES_SCANS};
+                                .canonical = SERVES(ALLREDUCE) | SERVES(REDUCE) | SERVES_SCANS,
+                                .branches = true,
+                                TREE_TRAITS};
 
 const algorithm_row binary_tree_row = {.name = "binary_tree",
                                        .summary = "a pipelined binary tree",
                                        .build = binary_tree,
                                        .collectives = TREE_MESSAGES | TREE_BLOCKS | SERVES_SCANS,
-                                       .canonical = SERVES_SCANS};
+                                       .canonical = SERVES_SCANS,
+                                       .branches = true,
+                                       TREE_TRAITS};
 
 const algorithm_row double_tree_row = {.name = "double_tree",
                                        .summary = "two binary trees, each with half of the message",
                                        .build = double_tree,
                                        .collectives = TREE_MESSAGES | SERVES_SCANS,
-                                       .canonical = SERVES_SCANS};
+                                       .canonical = SERVES_SCANS,
+                                       .branches = true,
+                                       TREE_TRAITS};
 
 const algorithm_row chain_row = {.name = "chain",
                                  .summary = "a pipeline through all ranks in a row",
                                  .build = chain,
                                  .collectives = TREE_MESSAGES | SERVES_SCANS,
-                                 .canonical = SERVES_SCANS};
+                                 .canonical = SERVES_SCANS,
+                                 .is_in_line = true,
+                                 .links = ON_FIRST_RING,
+                                 TREE_TRAITS};
 
 const algorithm_row graph_tree_row = {.name = "graph_tree",
                                       .summary = "a spanning tree of the machine's best links",
                                       .build = graph_tree,
-                                      .collectives = TREE_MESSAGES | TREE_BLOCKS};
+                                      .collectives = TREE_MESSAGES | TREE_BLOCKS,
+                                      .branches = true,
+                                      .links = ON_BEST_TREE,
+                                      TREE_TRAITS};

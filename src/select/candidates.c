@@ -35,7 +35,7 @@ static candidate price(const selector *self, recipe of, const call_shape *call, 
 allfold_status candidate_weigh(const selector *self, recipe of, const call_shape *call,
                                candidate *made) {
     weakest links = {0};
-    if (!recipe_is_users(of))
+    if (recipe_is_modelled(of))
         TRY(detours_grade(self, of, call, &links));
     *made = price(self, of, call, links);
     return ALLFOLD_OK;
@@ -63,16 +63,15 @@ const candidate *contest_best(const contest *self, const candidate *except) {
 /* Between GPUs a long call is bound by its busiest link. The model does not find that link in these
  * trees, where it carries more than one of a ring does. */
 static bool is_lopsided(const selector *self, algorithm_id id, const call_shape *call) {
-    bool branches = id == ALGORITHM_BINARY_TREE || id == ALGORITHM_DOUBLE_TREE ||
-                    id == ALGORITHM_GRAPH_TREE || id == ALGORITHM_TREE;
     bool returns = id == ALGORITHM_CHAIN && call->collective == ALLFOLD_ALLREDUCE;
-    return self->fabric->on_gpus && call->bytes > 256 * KIB && (branches || returns);
+    return self->fabric->on_gpus && call->bytes > 256 * KIB &&
+           (algorithm_get(id)->branches || returns);
 }
 
 static bool is_plain(const selector *self, algorithm_id id, const call_shape *call) {
     const algorithm_row *row = algorithm_get(id);
-    return row->build && id != ALGORITHM_HIERARCHICAL && !is_lopsided(self, id, call) &&
-           algorithm_serves(row, call->collective, call->ordered);
+    return row->build && row->is_modelled && id != ALGORITHM_HIERARCHICAL &&
+           !is_lopsided(self, id, call) && algorithm_serves(row, call->collective, call->ordered);
 }
 
 /* Grading reads the plans of all ranks, and can only make a candidate worse. So it is left until a

@@ -27,7 +27,7 @@ allfold_status candidate_weigh(const selector *self, recipe of, const call_shape
 /* Whether `later` is to be preferred to one that comes before it in a list. */
 bool candidate_beats(const candidate *later, const candidate *earlier);
 
-/* Every built-in algorithm that serves the call, simplest first, and then the best hierarchies. */
+/* Every modelled algorithm that serves the call, simplest first, and then the best hierarchies. */
 allfold_status contest_hold(const selector *self, const call_shape *call, contest *held);
 
 /* The best candidate but for `except`, which may be NULL. NULL if there is none. */

@@ -175,21 +175,10 @@ static algorithm_id find_outer(const selector *self, recipe of, const call_shape
 static bool is_thrifty(const selector *self, algorithm_id outer) {
     const int *counts = self->fabric->group_counts;
     int hosts = counts[ALLFOLD_LEVEL_HOST];
-    switch (outer) {
-    case ALGORITHM_AUTO:
-        return false;
-    case ALGORITHM_MESH_TWO_SHOT:
-    case ALGORITHM_PAIRWISE:
-    case ALGORITHM_RING:
-    case ALGORITHM_RING_BOTH:
-    case ALGORITHM_MULTI_RING:
-    case ALGORITHM_CIRCULANT:
-        return true;
-    case ALGORITHM_HALVING_DOUBLING:
+    if (outer == ALGORITHM_HALVING_DOUBLING)
         return (hosts & (hosts - 1)) == 0 && hosts % counts[ALLFOLD_LEVEL_SWITCH] == 0;
-    default:
-        return hosts == 2 && counts[ALLFOLD_LEVEL_SWITCH] == 1;
-    }
+    bool is_one_link = hosts == 2 && counts[ALLFOLD_LEVEL_SWITCH] == 1;
+    return outer != ALGORITHM_AUTO && (algorithm_get(outer)->is_thrifty || is_one_link);
 }
 
 /* A sum that is rounded at every hop drifts with their number, and at last stops growing: round 64
@@ -197,9 +186,7 @@ static bool is_thrifty(const selector *self, algorithm_id outer) {
 static bool rounds_too_often(const selector *self, recipe of, const call_shape *call) {
     enum { MOST_HOSTS_IN_LINE = 16 };
     algorithm_id outer = find_outer(self, of, call);
-    bool in_line = outer == ALGORITHM_RING || outer == ALGORITHM_RING_BOTH ||
-                   outer == ALGORITHM_MULTI_RING || outer == ALGORITHM_CHAIN;
-    return in_line && call_is_narrow(call, of) &&
+    return algorithm_get(outer)->is_in_line && call_is_narrow(call, of) &&
            self->fabric->group_counts[ALLFOLD_LEVEL_HOST] > MOST_HOSTS_IN_LINE;
 }
 
@@ -224,7 +211,7 @@ static excess find_excess(const load *sum, recipe of, const call_shape *call) {
 }
 
 estimate cost_estimate(const selector *self, recipe of, const call_shape *call, double slowest) {
-    if (recipe_is_users(of))
+    if (!recipe_is_modelled(of))
         return (estimate){0};
     load sum = start_load(self, call);
     if (of.algorithm == ALGORITHM_AGGREGATE)

@@ -12,15 +12,13 @@ typedef struct grading {
     struct grading *next;
 } grading;
 
-/* NULL unless the algorithm keeps to links that the fabric has picked. */
+/* NULL unless the algorithm keeps to links that the fabric has picked. A scan goes by rank. */
 static const weakest *known_links(const terrain *land, recipe of, const call_shape *call) {
+    const weakest *const picked[] = {[ON_FIRST_RING] = &land->first_ring,
+                                     [ON_ALL_RINGS] = &land->all_rings,
+                                     [ON_BEST_TREE] = &land->tree};
     bool scans = call->collective == ALLFOLD_SCAN || call->collective == ALLFOLD_EXSCAN;
-    if (of.algorithm == ALGORITHM_RING || of.algorithm == ALGORITHM_RING_BOTH ||
-        (of.algorithm == ALGORITHM_CHAIN && !scans))
-        return &land->first_ring;
-    if (of.algorithm == ALGORITHM_MULTI_RING)
-        return &land->all_rings;
-    return of.algorithm == ALGORITHM_GRAPH_TREE ? &land->tree : NULL;
+    return scans ? NULL : picked[algorithm_get(of.algorithm)->links];
 }
 
 /* It stops at a link that is as bad as any. */

@@ -18,6 +18,12 @@ static inline bool recipe_is_users(recipe of) {
            algorithm_is_users(of.outer);
 }
 
+/* Whether the cost model knows all of it. */
+static inline bool recipe_is_modelled(recipe of) {
+    return algorithm_get(of.algorithm)->is_modelled && algorithm_get(of.inner)->is_modelled &&
+           algorithm_get(of.outer)->is_modelled;
+}
+
 /* Whether the order of combination matters to the call. */
 static inline bool call_is_ordered(const call_shape *call) {
     return call->ordered && call->collective != ALLFOLD_BARRIER &&

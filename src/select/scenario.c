@@ -146,6 +146,12 @@ static int add_new(candidate out[MOST_LISTED], int count, recipe of) {
     return count + 1;
 }
 
+static bool has_plans(const scenario *self, algorithm_id id) {
+    return algorithm_is_users(id)
+               ? algorithm_builder(id, self->collective) != NULL
+               : algorithm_serves(algorithm_get(id), self->collective, self->ordered);
+}
+
 int allfold_private_scenario_list(const scenario *self, candidate out[MOST_LISTED]) {
     int count = 0;
     for (int size = 0; size < self->size_count; size++) {
@@ -157,8 +163,8 @@ int allfold_private_scenario_list(const scenario *self, candidate out[MOST_LISTE
     }
     if (has_service(self))
         count = add_new(out, count, (recipe){.algorithm = ALGORITHM_AGGREGATE});
-    for (int id = ALGORITHM_COUNT; algorithm_get(id); id++)
-        if (algorithm_builder((algorithm_id)id, self->collective))
+    for (int id = 0; algorithm_get(id); id++)
+        if (!algorithm_get(id)->is_modelled && has_plans(self, (algorithm_id)id))
             count = add_new(out, count, (recipe){.algorithm = (algorithm_id)id});
     return count;
 }

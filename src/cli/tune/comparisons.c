@@ -42,8 +42,9 @@ static exit_code enter_all(const tuner *self, bench *run, size_t count, comparis
     const fabric *joined = self->choices->fabric;
     made->asks_service = joined->service.is_named && joined->group_counts[ALLFOLD_LEVEL_HOST] > 1 &&
                          enter(run, count, SERVICE_NAME, made);
-    for (int id = ALGORITHM_COUNT; allfold_private_algorithm_get(id); id++)
-        enter(run, count, allfold_private_algorithm_get(id)->name, made);
+    for (int id = 0; allfold_private_algorithm_get(id); id++)
+        if (!allfold_private_algorithm_get(id)->is_modelled)
+            enter(run, count, allfold_private_algorithm_get(id)->name, made);
     return found > 0 && made->count > 0 ? EXIT_OK : cli_fail("out of memory");
 }
 
