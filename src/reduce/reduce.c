@@ -9,32 +9,17 @@
 #include "reduce/scaled.h"
 #include "reduce/user.h"
 
+#define INTEGER(id, name, type, twin) [ALLFOLD_##id] = {#name, sizeof(type), sizeof(type)},
+#define REAL(id, name, bytes, fraction, wide, ...)                                                 \
+    [ALLFOLD_##id] = {#name, bytes, sizeof(ACCUMULATOR_##wide)},
+#define PAIR(id, name, value, bytes) [ALLFOLD_##id] = {#name, PAIR_BYTES(bytes), PAIR_BYTES(bytes)},
+
 static const struct {
     const char *name;
     uint8_t element_bytes;
     uint8_t partial_bytes;
-} dtypes[DTYPE_COUNT] = {
-    [ALLFOLD_I8] = {"i8", 1, 1},
-    [ALLFOLD_U8] = {"u8", 1, 1},
-    [ALLFOLD_I16] = {"i16", 2, 2},
-    [ALLFOLD_U16] = {"u16", 2, 2},
-    [ALLFOLD_I32] = {"i32", 4, 4},
-    [ALLFOLD_U32] = {"u32", 4, 4},
-    [ALLFOLD_I64] = {"i64", 8, 8},
-    [ALLFOLD_U64] = {"u64", 8, 8},
-    [ALLFOLD_F16] = {"f16", 2, 4},
-    [ALLFOLD_BF16] = {"bf16", 2, 4},
-    [ALLFOLD_F32] = {"f32", 4, 4},
-    [ALLFOLD_F64] = {"f64", 8, 8},
-    [ALLFOLD_F8E4M3] = {"f8e4m3", 1, 4},
-    [ALLFOLD_F8E5M2] = {"f8e5m2", 1, 4},
-    [ALLFOLD_BOOL] = {"bool", 1, 1},
-    [ALLFOLD_I16_INDEX] = {"i16_index", 8, 8},
-    [ALLFOLD_I32_INDEX] = {"i32_index", 8, 8},
-    [ALLFOLD_I64_INDEX] = {"i64_index", 16, 16},
-    [ALLFOLD_F32_INDEX] = {"f32_index", 8, 8},
-    [ALLFOLD_F64_INDEX] = {"f64_index", 16, 16},
-};
+} dtypes[DTYPE_COUNT] = {[ALLFOLD_BOOL] = {"bool", 1, 1},
+                         EACH_INTEGER(INTEGER) EACH_REAL(REAL) EACH_PAIR(PAIR)};
 
 static const char *const op_names[OP_COUNT] = {
     [ALLFOLD_SUM] = "sum",       [ALLFOLD_PROD] = "prod", [ALLFOLD_MIN] = "min",
@@ -44,8 +29,14 @@ static const char *const op_names[OP_COUNT] = {
     [ALLFOLD_MAXLOC] = "maxloc",
 };
 
+/* A switch, so that the compiler names a type of allfold.h that lacks a row. */
 static bool is_dtype(allfold_dtype dtype) {
-    return (unsigned)dtype < DTYPE_COUNT;
+#define CASE(id, ...) case ALLFOLD_##id:
+    switch (dtype) {
+        EACH_DTYPE(CASE)
+        return true;
+    }
+    return false;
 }
 
 static bool is_op(allfold_op op) {
@@ -122,7 +113,7 @@ allfold_status reduce_find_scaled(allfold_dtype dtype, allfold_op op, reducer *f
     if (plain.user)
         return error_set(ALLFOLD_ERR_ARGUMENT, "%s is a user's operation, and so takes no scale",
                          user_op_name(op));
-    if (dtype < ALLFOLD_F16 || dtype > ALLFOLD_F8E5M2)
+    if (!fastest()->scalers[dtype])
         return error_set(ALLFOLD_ERR_ARGUMENT, "%s takes no scale; only floating-point types do",
                          dtypes[dtype].name);
     *found = plain;
@@ -132,10 +123,10 @@ allfold_status reduce_find_scaled(allfold_dtype dtype, allfold_op op, reducer *f
 
 /* A product soon leaves the range of a narrow type, and a sum of fp8 would keep too few bits. */
 bool reduce_may_round(allfold_dtype dtype, allfold_op op) {
-    if (op == ALLFOLD_MIN || op == ALLFOLD_MAX)
-        return is_dtype(dtype) && dtypes[dtype].partial_bytes > dtypes[dtype].element_bytes;
-    return (op == ALLFOLD_SUM || op == ALLFOLD_AVG) &&
-           (dtype == ALLFOLD_F16 || dtype == ALLFOLD_BF16);
+    if (!is_dtype(dtype) || dtypes[dtype].partial_bytes == dtypes[dtype].element_bytes)
+        return false;
+    return op == ALLFOLD_MIN || op == ALLFOLD_MAX ||
+           ((op == ALLFOLD_SUM || op == ALLFOLD_AVG) && dtypes[dtype].element_bytes > 1);
 }
 
 /* An average of f16 must not overflow on its way. A power of two costs no precision, and bf16 has

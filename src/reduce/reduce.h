@@ -7,8 +7,9 @@
 #include <stdint.h>
 
 #include "allfold.h"
+#include "reduce/dtypes.h"
 
-enum { DTYPE_COUNT = ALLFOLD_F64_INDEX + 1, OP_COUNT = ALLFOLD_MAXLOC + 1 };
+enum { OP_COUNT = ALLFOLD_MAXLOC + 1 };
 
 typedef struct user_op user_op;
 

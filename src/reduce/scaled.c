@@ -75,7 +75,7 @@ void scaled_reduce(const reduce_variant *variant, const reduce_args *args, doubl
                  .scale = variant->scalers[dtype],
                  .factors = {scale, rounded_scale},
                  .element_bytes = allfold_dtype_size(dtype),
-                 .partial_bytes = dtype == ALLFOLD_F64 ? sizeof(double) : sizeof(float)};
+                 .partial_bytes = MAX(allfold_dtype_size(dtype), sizeof(float))};
     fp_mode callers = fp_mode_get();
     if (!fp_mode_is_default(callers))
         fp_mode_set(FP_MODE_DEFAULT);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "reduce/dtypes.h"
 
 /* Elements repeat with this period: a prime, so data that lands in the wrong tile is noticed. */
 enum { PERIOD = 1021, LARGEST_VALUE = 100 };
@@ -18,18 +19,23 @@ typedef struct format {
     int index_offset;  /* 0 without an index */
 } format;
 
-static const format formats[] = {
-    [ALLFOLD_I8] = {1, 0, 127, 0},       [ALLFOLD_U8] = {1, 0, 255, 0},
-    [ALLFOLD_I16] = {2, 0, 32767, 0},    [ALLFOLD_U16] = {2, 0, 65535, 0},
-    [ALLFOLD_I32] = {4, 0, 1 << 24, 0},  [ALLFOLD_U32] = {4, 0, 1 << 24, 0},
-    [ALLFOLD_I64] = {8, 0, 1 << 24, 0},  [ALLFOLD_U64] = {8, 0, 1 << 24, 0},
-    [ALLFOLD_F16] = {2, 10, 2048, 0},    [ALLFOLD_BF16] = {2, 7, 256, 0},
-    [ALLFOLD_F32] = {4, 23, 1 << 24, 0}, [ALLFOLD_F64] = {8, 52, 1 << 24, 0},
-    [ALLFOLD_F8E4M3] = {1, 3, 16, 0},    [ALLFOLD_F8E5M2] = {1, 2, 8, 0},
-    [ALLFOLD_BOOL] = {1, 0, 1, 0},       [ALLFOLD_I16_INDEX] = {2, 0, 8, 4},
-    [ALLFOLD_I32_INDEX] = {4, 0, 8, 4},  [ALLFOLD_I64_INDEX] = {8, 0, 8, 8},
-    [ALLFOLD_F32_INDEX] = {4, 23, 8, 4}, [ALLFOLD_F64_INDEX] = {8, 52, 8, 8},
-};
+enum { MOST_EXACT_BITS = 24 };
+
+#define FRACTION_OF_INTEGER(id, ...) FRACTION_OF_##id = 0,
+#define FRACTION_OF_REAL(id, name, bytes, fraction, ...) FRACTION_OF_##id = (fraction),
+enum { EACH_INTEGER(FRACTION_OF_INTEGER) EACH_REAL(FRACTION_OF_REAL) };
+
+#define UP_TO(bits) (1 << ((bits) < MOST_EXACT_BITS ? (bits) : MOST_EXACT_BITS))
+#define INTEGER(id, name, type, twin)                                                              \
+    [ALLFOLD_##                                                                                    \
+        id] = {sizeof(type), 0, UP_TO(8 * sizeof(type) - ((type)-1 < 1)) - (sizeof(type) < 4), 0},
+#define REAL(id, name, bytes, fraction, ...)                                                       \
+    [ALLFOLD_##id] = {bytes, fraction, UP_TO((fraction) + 1), 0},
+#define PAIR(id, name, value, bytes)                                                               \
+    [ALLFOLD_##id] = {bytes, FRACTION_OF_##value, 8, PAIR_BYTES(bytes) / 2},
+
+static const format formats[DTYPE_COUNT] = {[ALLFOLD_BOOL] = {1, 0, 1, 0},
+                                            EACH_INTEGER(INTEGER) EACH_REAL(REAL) EACH_PAIR(PAIR)};
 
 typedef struct element {
     double value;

@@ -87,22 +87,22 @@ INLINE vec narrow_woven_bf16(const vec two[2]) {
 }
 
 /* With a zero put after its sign, an e4m3 reads as an f16 that is 256 times too small. */
-INLINE vec widen_e4m3(vec packed) {
+INLINE vec widen_f8e4m3(vec packed) {
     vec_i16 codes = (vec_i16)unpack_8(packed);
     vec_i16 halves = (vec_i16)((vec_u16)(codes + (codes & 0x80)) << 7) | ((codes & 0x7f) == 0x7f);
     return (vec)((vec_f32)widen_f16((vec)halves) * 256);
 }
 
-INLINE vec narrow_e4m3(vec lanes) {
+INLINE vec narrow_f8e4m3(vec lanes) {
     return pack_8(encode(lanes, FORMAT_E4M3));
 }
 
 /* e5m2 is the high byte of an f16. */
-INLINE vec widen_e5m2(vec packed) {
+INLINE vec widen_f8e5m2(vec packed) {
     return widen_f16((vec)((vec_u16)unpack_8(packed) << 8));
 }
 
-INLINE vec narrow_e5m2(vec lanes) {
+INLINE vec narrow_f8e5m2(vec lanes) {
     return pack_8(encode(lanes, FORMAT_E5M2));
 }
 

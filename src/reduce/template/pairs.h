@@ -2,6 +2,7 @@
 #ifndef ALLFOLD_REDUCE_TEMPLATE_PAIRS_H
 #define ALLFOLD_REDUCE_TEMPLATE_PAIRS_H
 
+#include "reduce/reduce.h"
 #include "reduce/template/operations.h"
 #include "reduce/template/vector.h"
 
@@ -10,14 +11,12 @@ typedef struct pair_fields {
     vec_i64 value, index;
 } pair_fields;
 
-INLINE pair_fields split_8_bytes(vec pairs, int value_bits) {
+INLINE pair_fields split(vec pairs, int value_bytes) {
     vec_u64 lanes = (vec_u64)pairs;
-    return (pair_fields){(vec_i64)(lanes << (64 - value_bits)), (vec_i64)(lanes >> 32 << 32)};
-}
-
-INLINE pair_fields split_16_bytes(vec pairs) {
-    return (pair_fields){(vec_i64)repeat_first(pairs),
-                         (vec_i64)((vec_u64)repeat_second(pairs) << 32)};
+    if (value_bytes == 8)
+        return (pair_fields){(vec_i64)repeat_first(pairs),
+                             (vec_i64)((vec_u64)repeat_second(pairs) << 32)};
+    return (pair_fields){(vec_i64)(lanes << (64 - 8 * value_bytes)), (vec_i64)(lanes >> 32 << 32)};
 }
 
 INLINE pair_fields integer_key(pair_fields pair, bool descending) {
@@ -34,43 +33,26 @@ INLINE pair_fields float_key(pair_fields pair, int64_t infinity, bool descending
     return pair;
 }
 
-INLINE pair_fields key_i16_index(vec pairs, bool descending) {
-    return integer_key(split_8_bytes(pairs, 16), descending);
+#define IS_UNSIGNED(id, name, type, twin) || (dtype == ALLFOLD_##id && (type)-1 > 0)
+INLINE bool is_unsigned(allfold_dtype dtype) {
+    return false EACH_INTEGER(IS_UNSIGNED);
 }
 
-INLINE pair_fields key_i32_index(vec pairs, bool descending) {
-    return integer_key(split_8_bytes(pairs, 32), descending);
-}
-
-INLINE pair_fields key_i64_index(vec pairs, bool descending) {
-    return integer_key(split_16_bytes(pairs), descending);
-}
-
-INLINE pair_fields key_f32_index(vec pairs, bool descending) {
-    return float_key(split_8_bytes(pairs, 32), (int64_t)F32_INFINITY << 32, descending);
-}
-
-INLINE pair_fields key_f64_index(vec pairs, bool descending) {
-    return float_key(split_16_bytes(pairs), F64_INFINITY, descending);
+/* Of a value that is an integer, an f32 or an f64. */
+INLINE pair_fields pair_key(vec pairs, allfold_dtype value, int value_bytes, bool descending) {
+    pair_fields pair = split(pairs, value_bytes);
+    if (value == ALLFOLD_F32)
+        return float_key(pair, (int64_t)F32_INFINITY << 32, descending);
+    if (value == ALLFOLD_F64)
+        return float_key(pair, F64_INFINITY, descending);
+    if (is_unsigned(value))
+        pair.value ^= INT64_MIN;
+    return integer_key(pair, descending);
 }
 
 INLINE vec wins(pair_fields a, pair_fields b) {
     return (vec)(a.value < b.value) | ((vec)(a.value == b.value) & (vec)(a.index < b.index));
 }
-
-#define PAIR_OPERATIONS(type)                                                                      \
-    INLINE vec minloc_##type(vec a, vec b) {                                                       \
-        return blend(wins(key_##type(b, false), key_##type(a, false)), b, a);                      \
-    }                                                                                              \
-    INLINE vec maxloc_##type(vec a, vec b) {                                                       \
-        return blend(wins(key_##type(b, true), key_##type(a, true)), b, a);                        \
-    }
-
-PAIR_OPERATIONS(i16_index)
-PAIR_OPERATIONS(i32_index)
-PAIR_OPERATIONS(i64_index)
-PAIR_OPERATIONS(f32_index)
-PAIR_OPERATIONS(f64_index)
 
 /* ---- The canonical form: zero padding, one NaN ---- */
 
@@ -80,26 +62,41 @@ INLINE vec splat_128(uint64_t first, uint64_t second) {
     return blend(load_whole((const char *)odd_lanes), splat_64(second), splat_64(first));
 }
 
-INLINE vec settle_i16_index(vec pairs) {
-    return pairs & splat_64(UINT64_C(0xffffffff0000ffff));
-}
-
-INLINE vec settle_i32_index(vec pairs) {
+INLINE vec settle_pairs(vec pairs, allfold_dtype value, int value_bytes) {
+    if (value_bytes == 8)
+        pairs &= splat_128(UINT64_MAX, UINT32_MAX);
+    else if (value_bytes < 4)
+        pairs &= splat_64(UINT64_MAX << 32 | ((1U << 8 * value_bytes) - 1));
+    if (value == ALLFOLD_F32)
+        return blend((vec)((vec_i32)(pairs & splat_64(F32_MAGNITUDE)) > F32_INFINITY),
+                     splat_32(F32_NAN), pairs);
+    if (value == ALLFOLD_F64)
+        return blend((vec)((vec_i64)(pairs & splat_128(INT64_MAX, 0)) > F64_INFINITY),
+                     splat_64(F64_NAN), pairs);
     return pairs;
 }
 
-INLINE vec settle_i64_index(vec pairs) {
-    return pairs & splat_128(UINT64_MAX, UINT32_MAX);
-}
+/* ---- For each type ---- */
 
-INLINE vec settle_f32_index(vec pairs) {
-    vec is_nan = (vec)((vec_i32)(pairs & splat_64(F32_MAGNITUDE)) > F32_INFINITY);
-    return blend(is_nan, splat_32(F32_NAN), pairs);
-}
+#define IS_INTEGER(id, ...) | 1ULL << ALLFOLD_##id
+#define PAIR_VALUES (1ULL << ALLFOLD_F32 | 1ULL << ALLFOLD_F64 EACH_INTEGER(IS_INTEGER))
 
-INLINE vec settle_f64_index(vec pairs) {
-    vec is_nan = (vec)((vec_i64)(pairs & splat_128(INT64_MAX, 0)) > F64_INFINITY);
-    return blend(is_nan, splat_64(F64_NAN), settle_i64_index(pairs));
-}
+#define PAIR_OPERATIONS(id, type, value, bytes)                                                    \
+    INLINE pair_fields key_##type(vec pairs, bool descending) {                                    \
+        return pair_key(pairs, ALLFOLD_##value, bytes, descending);                                \
+    }                                                                                              \
+    INLINE vec minloc_##type(vec a, vec b) {                                                       \
+        return blend(wins(key_##type(b, false), key_##type(a, false)), b, a);                      \
+    }                                                                                              \
+    INLINE vec maxloc_##type(vec a, vec b) {                                                       \
+        return blend(wins(key_##type(b, true), key_##type(a, true)), b, a);                        \
+    }                                                                                              \
+    INLINE vec settle_##type(vec pairs) {                                                          \
+        _Static_assert(PAIR_VALUES >> ALLFOLD_##value & 1,                                         \
+                       "pair_key and settle_pairs lack " #value);                                  \
+        return settle_pairs(pairs, ALLFOLD_##value, bytes);                                        \
+    }
+
+EACH_PAIR(PAIR_OPERATIONS)
 
 #endif

@@ -7,9 +7,11 @@
 #define ALLFOLD_EXEC_GPU_DEVICE_ARITHMETIC_CUH
 
 #include <stdint.h>
+#include <type_traits>
 
 #include "allfold.h"
 #include "exec/gpu/device/ptx.cuh"
+#include "reduce/dtypes.h"
 
 /* Sets a[i] to an expression of x = a[i] and y = b[i], for every lane. */
 #define EACH_LANE(...)                                                                             \
@@ -58,7 +60,11 @@ template <class T, class Ring> struct Integer {
     }
 };
 
-struct Bool : Integer<uint8_t, uint32_t> {
+#define INTEGER_KIND(id, name, type, twin)                                                         \
+    using id = Integer<type, std::conditional_t<sizeof(type) == 8, uint64_t, uint32_t>>;
+EACH_INTEGER(INTEGER_KIND)
+
+struct BOOL : Integer<uint8_t, uint32_t> {
     static DEVICE Wide widen(Stored value, int) {
         return value != 0;
     }
@@ -242,6 +248,10 @@ template <class Value, class Bits> struct Pair {
     }
 };
 
+#define PAIR_KIND(id, name, value, bytes)                                                          \
+    using id = Pair<value, std::conditional_t<(bytes) == 8, uint64_t, uint32_t>>;
+EACH_PAIR(PAIR_KIND)
+
 /* ---- All of them ---- */
 
 /* It deserves more code, for more speed. */
@@ -253,33 +263,11 @@ template <> inline constexpr bool is_common<F64> = true;
 
 /* Calls `use` with an object of the data type's kind. */
 template <class Use> static DEVICE void with_kind(int dtype, Use use) {
-    using I16 = Integer<int16_t, uint32_t>;
-    using I32 = Integer<int32_t, uint32_t>;
-    using I64 = Integer<int64_t, uint64_t>;
-#define KIND(dtype, ...)                                                                           \
-    case dtype:                                                                                    \
-        return use(__VA_ARGS__())
+#define KIND(id, ...)                                                                              \
+    case ALLFOLD_##id:                                                                             \
+        return use(id());
     switch (dtype) {
-        KIND(ALLFOLD_I8, Integer<int8_t, uint32_t>);
-        KIND(ALLFOLD_U8, Integer<uint8_t, uint32_t>);
-        KIND(ALLFOLD_I16, I16);
-        KIND(ALLFOLD_U16, Integer<uint16_t, uint32_t>);
-        KIND(ALLFOLD_I32, I32);
-        KIND(ALLFOLD_U32, Integer<uint32_t, uint32_t>);
-        KIND(ALLFOLD_I64, I64);
-        KIND(ALLFOLD_U64, Integer<uint64_t, uint64_t>);
-        KIND(ALLFOLD_F16, F16);
-        KIND(ALLFOLD_BF16, BF16);
-        KIND(ALLFOLD_F32, F32);
-        KIND(ALLFOLD_F64, F64);
-        KIND(ALLFOLD_F8E4M3, F8E4M3);
-        KIND(ALLFOLD_F8E5M2, F8E5M2);
-        KIND(ALLFOLD_BOOL, Bool);
-        KIND(ALLFOLD_I16_INDEX, Pair<I16, uint32_t>);
-        KIND(ALLFOLD_I32_INDEX, Pair<I32, uint32_t>);
-        KIND(ALLFOLD_I64_INDEX, Pair<I64, uint64_t>);
-        KIND(ALLFOLD_F32_INDEX, Pair<F32, uint32_t>);
-        KIND(ALLFOLD_F64_INDEX, Pair<F64, uint64_t>);
+        EACH_DTYPE(KIND)
     default:
         return;
     }
