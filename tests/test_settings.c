@@ -51,7 +51,8 @@ static void expect_refusal(const char *name, const char *value, const char *word
 
 TEST(a_bad_value_names_the_variable_and_what_it_takes) {
     expect_refusal("ALLFOLD_TIMEOUT", "soon", "500ms");
-    expect_refusal("ALLFOLD_TRANSPORTS", "udp", "shm, tcp");
+    for (transport_id id = 0; id < TRANSPORT_COUNT; id++)
+        expect_refusal("ALLFOLD_TRANSPORTS", "udp", transport_names[id]);
     expect_refusal("ALLFOLD_SIZE", "0", "1 to 65536");
     expect_refusal("ALLFOLD_ALGO", "rong", "mesh_two_shot, ring");
     expect_refusal("ALLFOLD_ALGO", "allreduse=ring", "no collective \"allreduse\"");

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/util.h"
 
 static const char prefix[] = "ALLFOLD_";
 
@@ -57,7 +58,7 @@ static allfold_status parse(setting *parsed, setting_id id, const char *string,
         return ALLFOLD_OK;
     setting value = {.source = source};
     snprintf(value.text, sizeof value.text, "%s", trimmed);
-    if (row->parse && !row->parse(trimmed, &value.number))
+    if (row->parse && !row->parse(row, trimmed, &value.number))
         return error_set(ALLFOLD_ERR_ARGUMENT, "ALLFOLD_%s is \"%.100s\", but it takes %s",
                          row->name, value.text, row->accepts);
     *parsed = value;
@@ -136,6 +137,18 @@ allfold_status settings_load(settings *values, const char *const *overrides) {
         TRY(load_override(values, *overrides));
     warn_of_unknown(values);
     return ALLFOLD_OK;
+}
+
+/* Of ALLFOLD_AGG only the number of trees counts: hosts may know one by different names. */
+uint64_t settings_hash_agreed(const settings *values) {
+    bool has_service = values->of[SETTING_AGG].number > 0;
+    uint64_t hash = 0;
+    for (setting_id id = 0; id < SETTING_COUNT; id++) {
+        setting_scope scope = setting_rows[id].scope;
+        if (scope == SCOPE_JOB || (scope == SCOPE_JOB_WITH_SERVICE && has_service))
+            hash = hash_mix(hash ^ (uint64_t)values->of[id].number);
+    }
+    return hash;
 }
 
 logger settings_logger(const settings *values) {

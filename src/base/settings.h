@@ -8,6 +8,7 @@
 #include "allfold.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/transports.h"
 
 enum { SETTING_BYTES = 1024, MAX_RANKS = 65536 };
 
@@ -15,76 +16,11 @@ enum { SETTING_BYTES = 1024, MAX_RANKS = 65536 };
 #define SETTING_DRAWN_TOKEN "a11f01d0"
 
 typedef enum setting_id {
-    SETTING_RANK,
-    SETTING_SIZE,
-    SETTING_ADDR,
-    SETTING_TOKEN,
-    SETTING_TOKEN_FILE,
-    SETTING_TRANSPORTS,
-    SETTING_ALGO,
-    SETTING_REPRODUCIBLE,
-    SETTING_TIMEOUT,
-    SETTING_HEARTBEAT_TIMEOUT,
-    SETTING_ON_FAILURE,
-    SETTING_IFNAME,
-    SETTING_PORT_RANGE,
-    SETTING_CONNECTIONS,
-    SETTING_ZERO_COPY,
-    SETTING_RDMA_PROVIDER,
-    SETTING_RDMA_DEVICES,
-    SETTING_RDMA_CACHE,
-    SETTING_HOST_ID,
-    SETTING_SWITCH_ID,
-    SETTING_TOPOLOGY_FILE,
-    SETTING_LINKS,
-    SETTING_TUNING_FILE,
-    SETTING_OPTIMISE,
-    SETTING_PLUGINS,
-    SETTING_AGG,
-    SETTING_AGG_TOKEN,
-    SETTING_AGG_REQUIRED,
-    SETTING_AGG_LAZY,
-    SETTING_AGG_TREES,
-    SETTING_AGG_GROUPS,
-    SETTING_AGG_THRESHOLD,
-    SETTING_AGG_PAYLOAD,
-    SETTING_AGG_OPERATIONS,
-    SETTING_AGG_DEPTH,
-    SETTING_AGG_JOB_OPERATIONS,
-    SETTING_AGG_JOB_GROUPS,
-    SETTING_AGG_JOB_CONNECTIONS,
-    SETTING_AGG_PRIORITY,
-    SETTING_AGG_LOCK,
-    SETTING_AGG_LOCK_BATCH,
-    SETTING_AGG_LOCK_AT_START,
-    SETTING_AGG_POLL_BATCH,
-    SETTING_AGG_CHECK_INTERVAL,
-    SETTING_AGG_TIMEOUT,
-    SETTING_AGG_IFNAME,
-    SETTING_AGG_FAMILY,
-    SETTING_AGG_MEMORY,
-    SETTING_AGG_FAN_IN,
-    SETTING_AGG_TREE_TOKEN,
-    SETTING_GPU_BLOCKS,
-    SETTING_GPU_LEADER,
-    SETTING_LOG_LEVEL,
-    SETTING_LOG_FILE,
-    SETTING_TRACE_FILE,
+#define SETTING(id, ...) SETTING_##id,
+#include "base/settings.def"
+#undef SETTING
     SETTING_COUNT
 } setting_id;
-
-/* The bits of SETTING_TRANSPORTS. */
-enum {
-    ALLOW_NVLINK = 1 << 0,
-    ALLOW_PCIE_P2P = 1 << 1,
-    ALLOW_SHM = 1 << 2,
-    ALLOW_HOST_STAGED = 1 << 3,
-    ALLOW_RDMA = 1 << 4,
-    ALLOW_URING = 1 << 5,
-    ALLOW_TCP = 1 << 6,
-    ALLOW_CUDA_VMM = 1 << 7,
-    ALLOW_CUDA_IPC = 1 << 8,
-};
 
 enum { ON_FAILURE_ERROR, ON_FAILURE_SURVIVE };
 
@@ -98,13 +34,22 @@ enum {
     AGG_MOST_PRIORITY = 10,
 };
 
+/* Which ranks must have the same number. Settings that hold text are compared by their readers. */
+typedef enum setting_scope { SCOPE_RANK, SCOPE_JOB, SCOPE_JOB_WITH_SERVICE } setting_scope;
+
+enum { SETTING_MOST_WORDS = 7 };
+
 typedef struct setting_row {
     const char *name;     /* without "ALLFOLD_" */
     const char *fallback; /* the default as it would be typed; empty for none */
     const char *accepts;  /* finishes the sentence "it takes ..." */
     const char *help;
-    bool (*parse)(char *string, int64_t *number); /* NULL for free text */
-    bool secret;                                  /* never shown */
+    /* NULL for free text. */
+    bool (*parse)(const struct setting_row *row, char *string, int64_t *number);
+    int64_t least, most;
+    const char *words[SETTING_MOST_WORDS + 1];
+    setting_scope scope;
+    bool secret; /* never shown */
 } setting_row;
 
 extern const setting_row setting_rows[SETTING_COUNT];
@@ -130,6 +75,9 @@ allfold_status settings_load(settings *values, const char *const *overrides);
 /* An empty `string` changes nothing. */
 allfold_status settings_set(settings *values, setting_id id, const char *string,
                             setting_source source);
+
+/* Stands for the numbers on which the ranks of a job must agree. */
+uint64_t settings_hash_agreed(const settings *values);
 
 typedef enum variable_kind {
     VARIABLE_FOREIGN,

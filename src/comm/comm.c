@@ -46,7 +46,7 @@ static allfold_comm *allocate_with_basis(void) {
 allfold_status comm_hash_terms(const comm_basis *basis, uint64_t *hash) {
     uint64_t placed = 0;
     TRY(fabric_check_settings(&basis->settings, &placed));
-    *hash = rules_hash(&basis->rules) ^ placed;
+    *hash = rules_hash(&basis->rules) ^ placed ^ settings_hash_agreed(&basis->settings);
     return ALLFOLD_OK;
 }
 

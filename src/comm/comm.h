@@ -62,7 +62,7 @@ struct allfold_comm {
     tally tally;    /* the thread that issues calls writes it */
 };
 
-/* Stands for the rules and links on which the ranks of a job must agree. */
+/* Stands for the rules, links and settings on which the ranks of a job must agree. */
 allfold_status comm_hash_terms(const comm_basis *basis, uint64_t *hash);
 
 /* A communicator of a new job that meets by `id`, with the settings and rules of `model`. */

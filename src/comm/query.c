@@ -12,10 +12,8 @@
 #include "select/lesson.h"
 #include "select/offer.h"
 
-static const char *const transport_names[] = {"shm", "rdma", "uring", "tcp", "agg"};
-
 typedef struct usage {
-    bool of[COUNT_OF(transport_names)];
+    bool of[TRANSPORT_COUNT], service;
 } usage;
 
 static bool is_near(const allfold_comm *comm, int peer) {
@@ -30,7 +28,7 @@ const char *allfold_comm_transport(const allfold_comm *comm, int peer) {
 }
 
 static void note_transport(const char *name, usage *used) {
-    for (size_t i = 0; name && i < COUNT_OF(transport_names); i++)
+    for (size_t i = 0; name && i < TRANSPORT_COUNT; i++)
         used->of[i] |= strcmp(name, transport_names[i]) == 0;
 }
 
@@ -41,9 +39,10 @@ static void note_plan(const allfold_comm *comm, const allfold_plan *plan, usage 
         bool publication = item->kind == OPERAND_BROADCAST && item->written;
         publishes |= publication;
         publishes_far |= publication && !item->near;
-        note_transport(operand_is_service(plan, item) ? "agg"
-                                                      : allfold_comm_transport(comm, item->rank),
-                       used);
+        if (operand_is_service(plan, item))
+            used->service = true;
+        else
+            note_transport(allfold_comm_transport(comm, item->rank), used);
     }
     for (int peer = 0; publishes && peer < comm->size; peer++)
         if (publishes_far || is_near(comm, peer))
@@ -61,9 +60,11 @@ static allfold_status list_transports(const allfold_comm *comm, const call_shape
     note_plan(comm, plan, &used);
     plan_destroy(plan);
     text names = {0};
-    for (size_t i = 0; i < COUNT_OF(transport_names); i++)
+    for (size_t i = 0; i < TRANSPORT_COUNT; i++)
         if (used.of[i])
             text_add(&names, "%s%s", names.length ? "," : "", transport_names[i]);
+    if (used.service)
+        text_add(&names, "%sagg", names.length ? "," : "");
     snprintf(told->transports, sizeof told->transports, "%.60s",
              names.length ? names.chars : "self");
     return ALLFOLD_OK;

@@ -43,12 +43,11 @@ static bool share_gpu(const gpu_card *a, const gpu_card *b) {
 }
 
 static bool is_usable(gpu_path path, const gpu_card *a, const gpu_card *b) {
-    static const uint32_t bits[] = {ALLOW_NVLINK | ALLOW_PCIE_P2P, ALLOW_NVLINK, ALLOW_PCIE_P2P,
+    static const uint32_t bits[] = {ALLOW_GPU_PATHS, ALLOW_NVLINK, ALLOW_PCIE_P2P,
                                     ALLOW_HOST_STAGED};
     if (!(a->transports & bits[path]) || !(b->transports & bits[path]))
         return false;
-    bool maps = a->process == b->process ||
-                (a->transports & b->transports & (ALLOW_CUDA_VMM | ALLOW_CUDA_IPC));
+    bool maps = a->process == b->process || (a->transports & b->transports & ALLOW_WAYS);
     return path == PATH_HOST_STAGED || (maps && share_gpu(a, b) == (path == PATH_SAME_GPU));
 }
 

@@ -272,7 +272,7 @@ allfold_status fabric_check_settings(const settings *values, uint64_t *hash) {
     allfold_status status = file[0] ? machine_find_socket(file, NULL, &socket) : ALLFOLD_OK;
     if (status != ALLFOLD_OK)
         return error_set(status, "ALLFOLD_TOPOLOGY_FILE: %s", allfold_last_error());
-    *hash = links_hash(&parsed) ^ service_hash_terms(values);
+    *hash = links_hash(&parsed);
     return ALLFOLD_OK;
 }
 

@@ -12,7 +12,7 @@ static int64_t read_number(const settings *values, setting_id id) {
     int64_t number = 0;
     text typed = {0};
     text_add(&typed, "%s", setting_rows[id].fallback);
-    setting_rows[id].parse(typed.chars, &number);
+    setting_rows[id].parse(&setting_rows[id], typed.chars, &number);
     return number;
 }
 
@@ -33,18 +33,6 @@ service_terms service_read_terms(const settings *values) {
 
 service_terms service_imagine_terms(void) {
     return read_terms(NULL, 1);
-}
-
-/* Of ALLFOLD_AGG only the number of trees counts: hosts may know one by different names. */
-uint64_t service_hash_terms(const settings *values) {
-    static const setting_id shared[] = {
-        SETTING_AGG,         SETTING_AGG_TREES,     SETTING_AGG_GROUPS,  SETTING_AGG_OPERATIONS,
-        SETTING_AGG_DEPTH,   SETTING_AGG_THRESHOLD, SETTING_AGG_PAYLOAD, SETTING_AGG_LAZY,
-        SETTING_AGG_REQUIRED};
-    uint64_t hash = 0;
-    for (size_t i = 0; values->of[SETTING_AGG].number > 0 && i < COUNT_OF(shared); i++)
-        hash = hash_mix(hash ^ (uint64_t)values->of[shared[i]].number);
-    return hash;
 }
 
 bool service_applies(const fabric *joined) {

@@ -27,9 +27,6 @@ static inline int service_window(const service_terms *terms) {
     return terms->depth * terms->trees;
 }
 
-/* Stands for all that ranks must share of the service's settings. 0 if none is named. */
-uint64_t service_hash_terms(const settings *values);
-
 /* Whether ranks on several hosts have named one. */
 bool service_applies(const struct fabric *joined);
 

@@ -26,8 +26,8 @@ static allfold_status check_pairs(const member *members, int size) {
     uint32_t common = UINT32_MAX;
     for (int a = 0; a < size; a++)
         common &= members[a].transports;
-    for (int a = 0; a < size && !(common & ALLOW_RDMA); a++)
-        for (int b = 0; b < size && !(members[a].transports & (ALLOW_TCP | ALLOW_URING)); b++)
+    for (int a = 0; a < size && !(common & ALLOW_FABRICS); a++)
+        for (int b = 0; b < size && !(members[a].transports & ALLOW_SOCKETS); b++)
             TRY(check_pair(members, a, b));
     return ALLFOLD_OK;
 }
@@ -37,17 +37,17 @@ static const char *name_transport(const hub *self, int peer) {
 }
 
 static void log_choice(const hub *self, int rank, const logger *log) {
-    static const char *const names[] = {"tcp", "uring", "rdma", "shm"};
     bool *chosen = calloc((size_t)self->size, sizeof *chosen);
-    for (size_t i = 0; chosen && i < COUNT_OF(names); i++) {
+    for (int id = TRANSPORT_COUNT - 1; chosen && id >= 0; id--) {
+        const char *name = transport_names[id];
         int count = 0;
         for (int peer = 0; peer < self->size; peer++)
-            count += chosen[peer] = peer != rank && !strcmp(name_transport(self, peer), names[i]);
+            count += chosen[peer] = peer != rank && !strcmp(name_transport(self, peer), name);
         text ranks = {0};
         if (count == 0)
             continue;
         text_add_ranks(&ranks, chosen, self->size);
-        log_write(log, LOG_INFO, "%s to %s", names[i], ranks.chars);
+        log_write(log, LOG_INFO, "%s to %s", name, ranks.chars);
     }
     free(chosen);
 }

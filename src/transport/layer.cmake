@@ -3,6 +3,7 @@
 function(allfold_leave_out folder)
   file(GLOB_RECURSE unused ${PROJECT_SOURCE_DIR}/src/transport/${folder}/*.c)
   set_source_files_properties(${unused} PROPERTIES HEADER_FILE_ONLY ON)
+  target_compile_definitions(allfold_transport PRIVATE ${folder}_network=absent_network)
   message(STATUS "The transport ${folder} is left out: its library's headers were not found")
 endfunction()
 

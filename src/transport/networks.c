@@ -1,39 +1,38 @@
 /* The transports between hosts, and which of them a pair of ranks uses. */
 #include "transport/networks.h"
 
-#include "transport/tcp/tcp.h"
-#ifdef ALLFOLD_HAS_RDMA
-#include "transport/rdma/rdma.h"
-#endif
-#ifdef ALLFOLD_HAS_URING
-#include "transport/uring/uring.h"
-#endif
+/* Only the kinds of transport that join hosts have a network. */
+#define IF_FABRIC(...) __VA_ARGS__
+#define IF_SOCKETS(...) __VA_ARGS__
+#define IF_GPU_PATH(...)
+#define IF_IN_HOST(...)
+#define IF_WAY(...)
 
-enum { ALLOW_SOCKETS = ALLOW_URING | ALLOW_TCP };
+#define DECLARE(id, name, kind) IF_##kind(extern const network name##_network;)
+EACH_TRANSPORT(DECLARE)
 
-/* The best first. */
-static const network *const table[] = {
-#ifdef ALLFOLD_HAS_RDMA
-    &rdma_network,
-#endif
-#ifdef ALLFOLD_HAS_URING
-    &uring_network,
-#endif
-    &tcp_network};
+/* The build gives this name to the networks that it leaves out. */
+const network absent_network = {NULL, NULL};
+
+#define ENTER(id, name, kind) IF_##kind([TRANSPORT_##id] = &name##_network, )
+static const network *const table[TRANSPORT_COUNT] = {EACH_TRANSPORT(ENTER)};
 
 static uint32_t allowed_by(const settings *values) {
     return (uint32_t)values->of[SETTING_TRANSPORTS].number;
 }
 
-static const network *find(uint32_t bit, const settings *values) {
-    for (size_t i = 0; i < COUNT_OF(table); i++)
-        if (table[i]->bit == bit && (allowed_by(values) & bit) && table[i]->is_at_hand(values))
-            return table[i];
-    return NULL;
+/* Those of `bits` that are allowed, built and at hand. */
+static uint32_t find_usable(uint32_t bits, const settings *values) {
+    uint32_t usable = 0;
+    for (transport_id id = 0; id < TRANSPORT_COUNT; id++)
+        if (((bits & allowed_by(values)) >> id & 1) && table[id]->open &&
+            (!table[id]->is_at_hand || table[id]->is_at_hand(values)))
+            usable |= 1U << id;
+    return usable;
 }
 
 uint32_t networks_claim(const settings *values) {
-    return allowed_by(values) & (find(ALLOW_RDMA, values) ? UINT32_MAX : ~(uint32_t)ALLOW_RDMA);
+    return (allowed_by(values) & ~(uint32_t)ALLOW_FABRICS) | find_usable(ALLOW_FABRICS, values);
 }
 
 static bool both_have(const member *a, const member *b, uint32_t bits) {
@@ -41,7 +40,7 @@ static bool both_have(const member *a, const member *b, uint32_t bits) {
 }
 
 bool networks_join(const member *a, const member *b) {
-    return both_have(a, b, ALLOW_RDMA) || both_have(a, b, ALLOW_SOCKETS);
+    return (a->transports & b->transports & ALLOW_FABRICS) || both_have(a, b, ALLOW_SOCKETS);
 }
 
 const char *networks_explain(const member *lacking) {
@@ -58,37 +57,56 @@ static bool is_of_use(const carrier_brief *brief, uint32_t bits) {
     return false;
 }
 
-/* A rank that allows only uring still takes tcp where it must. */
+_Static_assert(ALLOW_SOCKETS >> TRANSPORT_TCP == 1, "tcp is the last resort, so its row is last");
+
+/* A rank that allows only other kinds of socket still takes tcp where it must. */
 static allfold_status open_sockets(networks *self) {
     const carrier_brief *brief = &self->brief;
-    const network *uring = find(ALLOW_URING, brief->values);
-    if (uring && uring->open(brief, &self->sockets) == ALLFOLD_OK)
-        return ALLFOLD_OK;
-    if (!(allowed_by(brief->values) & ALLOW_TCP))
-        log_write(brief->log, LOG_WARN, "tcp is used in place of uring: %s",
-                  uring ? allfold_last_error() : "allfold was built without liburing");
+    uint32_t allowed = allowed_by(brief->values) & ALLOW_SOCKETS;
+    uint32_t usable = find_usable(ALLOW_SOCKETS, brief->values);
+    for (transport_id id = 0; id < TRANSPORT_TCP; id++) {
+        if ((usable >> id & 1) && table[id]->open(brief, &self->sockets) == ALLFOLD_OK)
+            return ALLFOLD_OK;
+        bool was_last_allowed = allowed >> id == 1;
+        if (was_last_allowed)
+            log_write(brief->log, LOG_WARN, "tcp is used in place of %s: %s", transport_names[id],
+                      usable >> id & 1  ? allfold_last_error()
+                      : table[id]->open ? "this host lacks it"
+                                        : "allfold was built without its library");
+    }
     return tcp_network.open(brief, &self->sockets);
 }
 
 allfold_status networks_open(networks *self, const carrier_brief *brief) {
     *self = (networks){.brief = *brief};
-    const network *rdma = is_of_use(brief, ALLOW_RDMA) ? find(ALLOW_RDMA, brief->values) : NULL;
-    if (rdma)
-        TRY(rdma->open(&self->brief, &self->rdma));
+    for (transport_id id = 0; id < TRANSPORT_COUNT; id++) {
+        uint32_t bit = ALLOW_FABRICS & 1U << id;
+        if (!bit || !is_of_use(brief, bit) || !find_usable(bit, brief->values))
+            continue;
+        TRY(table[id]->open(&self->brief, &self->fabrics[id]));
+        self->open_fabrics |= bit;
+    }
     return is_of_use(brief, ALLOW_SOCKETS) ? open_sockets(self) : ALLFOLD_OK;
 }
 
 void networks_close(networks *self) {
-    if (self->rdma)
-        self->rdma->methods->destroy(self->rdma);
+    for (transport_id id = 0; id < TRANSPORT_COUNT; id++)
+        if (self->fabrics[id])
+            self->fabrics[id]->methods->destroy(self->fabrics[id]);
     if (self->sockets)
         self->sockets->methods->destroy(self->sockets);
 }
 
 carrier *networks_choose(const networks *self, int origin) {
-    return self->rdma && (self->brief.members[origin].transports & ALLOW_RDMA)
-               ? self->rdma
-               : networks_choose_next(self, origin);
+    uint32_t common = self->open_fabrics & self->brief.members[origin].transports;
+    return common ? self->fabrics[__builtin_ctz(common)] : networks_choose_next(self, origin);
+}
+
+carrier *networks_find_windows(const networks *self) {
+    for (transport_id id = 0; id < TRANSPORT_COUNT; id++)
+        if (self->fabrics[id] && self->fabrics[id]->methods->open_window)
+            return self->fabrics[id];
+    return NULL;
 }
 
 carrier *networks_choose_next(const networks *self, int origin) {

@@ -4,10 +4,12 @@
 
 #include "transport/stream/wire.h"
 
-/* Those that a rank has opened. Both kinds of socket speak alike, so each end picks its own. */
+/* Those that a rank has opened. All kinds of socket speak alike, so each end picks its own. */
 typedef struct networks {
     carrier_brief brief;
-    carrier *rdma, *sockets; /* NULL where no peer may use it */
+    carrier *sockets;      /* this and each fabric is NULL where no peer may use it */
+    uint32_t open_fabrics; /* ALLOW_ bits */
+    carrier *fabrics[TRANSPORT_COUNT];
 } networks;
 
 /* The ALLOW_ bits that this rank tells the others. */
@@ -28,12 +30,23 @@ carrier *networks_choose(const networks *self, int origin);
 /* What it goes on with if that gives up, or NULL. */
 carrier *networks_choose_next(const networks *self, int origin);
 
+/* The fabric that offers windows, or NULL. */
+carrier *networks_find_windows(const networks *self);
+
+static inline bool networks_is_fabric(const networks *self, const carrier *which) {
+    return which != self->sockets;
+}
+
+static inline bool networks_pump_one(carrier *which) {
+    return which && which->methods->pump && which->methods->pump(which);
+}
+
 /* Has the carriers do what their wires have put off. Returns whether anything moved. */
 static inline bool networks_pump(const networks *self) {
-    bool moved = self->rdma && self->rdma->methods->pump && self->rdma->methods->pump(self->rdma);
-    if (self->sockets && self->sockets->methods->pump)
-        moved |= self->sockets->methods->pump(self->sockets);
-    return moved;
+    bool moved = false;
+    for (uint32_t left = self->open_fabrics; left; left &= left - 1)
+        moved |= networks_pump_one(self->fabrics[__builtin_ctz(left)]);
+    return networks_pump_one(self->sockets) || moved;
 }
 
 #endif

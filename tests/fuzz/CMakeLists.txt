@@ -42,6 +42,8 @@ target_compile_definitions(fuzz_plain PRIVATE REDUCE_SHARE_LOOPS)
 set(checks -O1 -g1 -fno-inline -fsanitize=address,undefined -fno-sanitize-recover=all
            -fno-sanitize=null,object-size,alignment -fno-omit-frame-pointer)
 add_library(fuzz_watched OBJECT ${watched})
+target_compile_definitions(fuzz_watched PRIVATE rdma_network=absent_network
+                                                uring_network=absent_network)
 # The depth of the stack means nothing where fibers change it.
 target_compile_options(fuzz_watched PRIVATE ${checks} -fsanitize=fuzzer-no-link
                                             -fno-sanitize-coverage=stack-depth)

@@ -139,7 +139,7 @@ static void tell_paths(const settings *values) {
                  {"pcie_p2p", true},
                  {"host_staged", false},
                  {"proxy", false}};
-    bool may_be_direct = is_allowed(values, ALLOW_NVLINK | ALLOW_PCIE_P2P);
+    bool may_be_direct = is_allowed(values, ALLOW_GPU_PATHS);
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         text pairs = list_pairs(paths[i].name);
         if (pairs.length && (paths[i].is_direct || !may_be_direct))

@@ -45,8 +45,7 @@ static void tell_no_rdma(finding_level level) {
 }
 
 void check_rdma(const settings *values) {
-    finding_level level =
-        is_allowed(values, ALLOW_TCP | ALLOW_URING) ? LEVEL_WARNING : LEVEL_FAILURE;
+    finding_level level = is_allowed(values, ALLOW_SOCKETS) ? LEVEL_WARNING : LEVEL_FAILURE;
     bool is_named = *values->of[SETTING_RDMA_PROVIDER].text, must_copy = false;
     text names = {0};
     if (!is_allowed(values, ALLOW_RDMA))

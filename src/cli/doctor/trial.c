@@ -120,5 +120,5 @@ void check_shm(const settings *values) {
 
 /* A rank that allows only uring still takes tcp where it must. */
 void check_tcp(const settings *values) {
-    try_transport("tcp", is_allowed(values, ALLOW_TCP | ALLOW_URING));
+    try_transport("tcp", is_allowed(values, ALLOW_SOCKETS));
 }

@@ -46,8 +46,8 @@ typedef enum term {
 
 /* What `rules` stands for besides ALLFOLD_ALGO. */
 #define HASHED                                                                                     \
-    "ALLFOLD_TUNING_FILE, ALLFOLD_PLUGINS, ALLFOLD_TOPOLOGY_FILE, ALLFOLD_LINKS, ALLFOLD_AGG and " \
-    "its settings, or the policies that it has registered"
+    "ALLFOLD_TUNING_FILE, ALLFOLD_PLUGINS, ALLFOLD_TOPOLOGY_FILE, ALLFOLD_LINKS, ALLFOLD_AGG, "    \
+    "another setting on which all must agree, or the policies that it has registered"
 
 static uint64_t value_of(const application *who, term which) {
     const uint64_t values[TERM_COUNT] = {(uint64_t)who->protocol << 32 | who->library,

@@ -1,6 +1,4 @@
 /* The transport rdma as the stream sees it. */
-#include "transport/rdma/rdma.h"
-
 #include <glob.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -303,4 +301,5 @@ static bool is_at_hand(const settings *values) {
     return any;
 }
 
-const network rdma_network = {ALLOW_RDMA, is_at_hand, open_rdma};
+/* It opens even without libfabric or a device. Its wires then tell their peers why, and give up. */
+const network rdma_network = {is_at_hand, open_rdma};

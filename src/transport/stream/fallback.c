@@ -13,7 +13,7 @@ enum { MOST_FAULTS = 3 };
 
 bool fallback_has_stand_in(const stream *self) {
     const networks *all = &self->trunk->networks;
-    return networks_choose(all, self->origin) == all->rdma &&
+    return networks_is_fabric(all, networks_choose(all, self->origin)) &&
            networks_choose_next(all, self->origin);
 }
 
@@ -44,8 +44,10 @@ void fallback_note_loss(stream *self, int path) {
 
 bool fallback_may_audition(const stream *self, int path) {
     const wire *old = self->strands[path].wire;
-    return fallback_has_stand_in(self) && old && old->carrier != self->trunk->networks.rdma &&
-           !old->carrier->methods->is_silent(self->strands[path].wire);
+    return fallback_has_stand_in(self) && old &&
+           !networks_is_fabric(&self->trunk->networks, old->carrier) &&
+           !(old->carrier->methods->is_silent &&
+             old->carrier->methods->is_silent(self->strands[path].wire));
 }
 
 void fallback_dismiss(strand *way) {

@@ -7,7 +7,7 @@ enum { MOST_LOSSES = 3 };
 #define WIRE_PATIENCE (10 * SECOND)
 
 allfold_status branch_open_window(branch *self, window *opened) {
-    carrier *by = self->trunk->networks.rdma;
+    carrier *by = networks_find_windows(&self->trunk->networks);
     if (!by)
         return error_set(ALLFOLD_ERR_UNSUPPORTED, "rdma is not in use");
     pthread_mutex_lock(&self->trunk->lock);
@@ -19,7 +19,7 @@ allfold_status branch_open_window(branch *self, window *opened) {
 void branch_close_window(branch *self, window *closed) {
     if (closed->pass.paths == 0)
         return;
-    carrier *by = self->trunk->networks.rdma;
+    carrier *by = networks_find_windows(&self->trunk->networks);
     pthread_mutex_lock(&self->trunk->lock);
     by->methods->close_window(by, closed);
     pthread_mutex_unlock(&self->trunk->lock);

@@ -24,7 +24,7 @@ static void begin_rest(stream *self, unsigned path, int64_t now) {
 }
 
 static bool is_of_fabric(const stream *self, unsigned path) {
-    return self->strands[path].wire->carrier == self->trunk->networks.rdma;
+    return networks_is_fabric(&self->trunk->networks, self->strands[path].wire->carrier);
 }
 
 /* A new wire of rdma that fails its trial is an error where there are no sockets. */

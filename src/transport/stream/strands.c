@@ -15,7 +15,7 @@ static bool is_understudy(const wire *self) {
 }
 
 static bool is_of_fabric(const wire *self) {
-    return self->carrier == self->stream->trunk->networks.rdma;
+    return networks_is_fabric(&self->stream->trunk->networks, self->carrier);
 }
 
 void wire_get_ready(wire *self) {

@@ -86,7 +86,8 @@ typedef struct carrier_methods {
     int (*count_paths)(carrier *self, int origin);
     /* May be NULL. Whether it has yet to say a word without which the peer's call cannot end. */
     bool (*owes_answer)(const wire *self);
-    /* Only rdma has these three. `fetch` returns false if it has no room now. */
+    /* May be NULL together; one fabric at most has them. `fetch` returns false if it has no room
+     * now. */
     allfold_status (*open_window)(carrier *self, window *opened);
     void (*close_window)(carrier *self, window *closed);
     bool (*fetch)(wire *self, fetch *wanted);
@@ -107,10 +108,9 @@ typedef struct carrier_brief {
     int origin, size;
 } carrier_brief;
 
-/* A row of the table in transport/networks.c. */
+/* What a transport's file defines as <name>_network, for its row in base/transports.h. */
 typedef struct network {
-    uint32_t bit; /* of ALLOW_ */
-    /* Whether this rank should claim it. It loads nothing, since every job asks. */
+    /* NULL, or whether this rank should claim it. It loads nothing, since every job asks. */
     bool (*is_at_hand)(const settings *values);
     /* It may block. After an error the next transport is used, and the error is logged. */
     allfold_status (*open)(const carrier_brief *brief, carrier **opened);

@@ -1,6 +1,4 @@
 /* Wires over plain TCP sockets. */
-#include "transport/tcp/tcp.h"
-
 #include <stdlib.h>
 
 #include "net/descriptor.h"
@@ -44,11 +42,6 @@ static const carrier_methods methods = {.name = "tcp",
                                         .prepare_sleep = framing_prepare_sleep,
                                         .destroy = destroy};
 
-static bool is_at_hand(const settings *values) {
-    (void)values;
-    return true;
-}
-
 static allfold_status open_carrier(const carrier_brief *brief, carrier **opened) {
     tcp *self = malloc(sizeof *self);
     if (!self)
@@ -58,4 +51,4 @@ static allfold_status open_carrier(const carrier_brief *brief, carrier **opened)
     return ALLFOLD_OK;
 }
 
-const network tcp_network = {ALLOW_TCP, is_at_hand, open_carrier};
+const network tcp_network = {.open = open_carrier};

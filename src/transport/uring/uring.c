@@ -1,10 +1,8 @@
-/* Wires over TCP sockets whose reads and writes go through one io_uring.
+/* Wires over TCP sockets whose reads and writes go through one io_uring. They speak as tcp does.
  *
  * A pass over the links only notes which wires want to read or write, and one system call then
  * serves them all. No operation waits in the kernel: one that did would belong to the thread that
  * submitted it, interrupt that thread's own system calls, and end with it. */
-#include "transport/uring/uring.h"
-
 #include <stdlib.h>
 
 #include "net/descriptor.h"
@@ -213,4 +211,4 @@ static allfold_status open_carrier(const carrier_brief *brief, carrier **opened)
     return status;
 }
 
-const network uring_network = {ALLOW_URING, is_at_hand, open_carrier};
+const network uring_network = {is_at_hand, open_carrier};
