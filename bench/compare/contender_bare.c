@@ -79,6 +79,8 @@ static void sweep(const seat *me, const atomic_uint *own, unsigned value) {
             if (rank != me->rank)
                 is_late |= atomic_load_explicit(flag, memory_order_acquire) < value;
         }
+        if (is_late && me->crowded)
+            sched_yield();
     }
 }
 

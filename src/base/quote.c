@@ -4,8 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The bytes of the UTF-8 character at `at`, or 0 if there is no valid one. */
-static int character_length(const unsigned char *at) {
+int quote_character_length(const char *string) {
+    const unsigned char *at = (const unsigned char *)string;
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
     if (*at < 0x80)
         return 1;
@@ -25,7 +25,7 @@ static int character_length(const unsigned char *at) {
 void quote_json(FILE *out, const char *string) {
     fputc('"', out);
     for (const unsigned char *at = (const unsigned char *)string; *at;) {
-        int length = character_length(at);
+        int length = quote_character_length((const char *)at);
         if (length == 0)
             fprintf(out, "\\ufffd");
         else if (*at == '"' || *at == '\\')

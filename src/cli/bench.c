@@ -27,6 +27,7 @@ enum {
     OPTION_ITERS,
     OPTION_WARMUP,
     OPTION_JSON,
+    OPTION_PLOT,
     OPTION_AS_RANK,
 };
 
@@ -56,6 +57,7 @@ static exit_code refuse_idle_options(const arguments *given, const bench_collect
         unsigned needs, refuses;
         const char *reason;
     } rules[] = {{OPTION_SIZES, 0, NO_DATA, "moves no data"},
+                 {OPTION_PLOT, 0, NO_DATA, "moves no data"},
                  {OPTION_DTYPE, 0, NO_DATA, "moves no data"},
                  {OPTION_OP, 0, NO_DATA, "moves no data"},
                  {OPTION_IN_PLACE, 0, NO_DATA, "moves no data"},
@@ -63,6 +65,8 @@ static exit_code refuse_idle_options(const arguments *given, const bench_collect
                  {OPTION_ALGO, 0, MESSAGES, "has no algorithms"},
                  {OPTION_OP, REDUCES, 0, "combines nothing"},
                  {OPTION_ROOT, ROOTED, 0, "has no root"}};
+    if (!collective && given->values[OPTION_PLOT])
+        return cli_misuse("--plot needs one collective");
     if (!collective)
         return given->values[OPTION_ALGO] ? cli_misuse("--algo needs one collective") : EXIT_OK;
     for (size_t i = 0; i < COUNT_OF(rules); i++) {
@@ -116,6 +120,9 @@ static exit_code read_request(const arguments *given, bench_request *request) {
     request->in_place = values[OPTION_IN_PLACE] != NULL;
     request->apart = values[OPTION_APART] != NULL;
     request->json = values[OPTION_JSON] != NULL;
+    request->plot = values[OPTION_PLOT];
+    if (request->plot && !*request->plot)
+        return cli_misuse("--plot needs the name of a file");
     if (request->memory == BENCH_CUDA && request->algorithms &&
         options_same_name(request->algorithms, "all"))
         return cli_misuse("--algo all is for host memory; name the algorithms");
@@ -168,6 +175,8 @@ const command command_bench = {
                               "timed calls at each size (default: 0.2 s of them)"},
             [OPTION_WARMUP] = {"warmup", "w", "N", "calls before those (default: a tenth)"},
             [OPTION_JSON] = {"json", NULL, NULL, "report as JSON"},
+            [OPTION_PLOT] = {"plot", NULL, "FILE",
+                             "also plot time and bandwidth against size, as SVG"},
             [OPTION_AS_RANK] = {"as-rank", NULL, NULL, NULL},
         },
     .run = run_bench,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "cli/draft.h"
 #include "cli/launch/launch.h"
 #include "cli/options.h"
 #include "cli/tune/tune.h"
@@ -74,7 +75,7 @@ static exit_code run_tune(const arguments *given) {
     CLI_TRY(read_request(given, &request));
     if (ranks == 0 || given->values[OPTION_AS_RANK])
         return comparisons_run(&request);
-    CLI_TRY(save_check(request.path));
+    CLI_TRY(draft_check(request.path));
     return launch_self(given->typed, (int)ranks);
 }
 

@@ -1,7 +1,11 @@
 """allfold bench: what it reports, and that its check can be trusted."""
 
+import json
+from xml.etree import ElementTree
+
 import harness
 
+SVG = "{http://www.w3.org/2000/svg}"
 QUICK = ["--iters", "2"]
 INTEGERS = ["i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"]
 FLOATS = ["f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"]
@@ -151,6 +155,45 @@ class Bench(harness.Case):
             [("allreduce", 65536), ("gather", 65536)],
         )
         self.assertIn("All results are right", self.allfold(*words, "--in-place").stdout)
+
+
+class Plot(harness.Case):
+    def plot(self, file, *options, sizes="0,64K,8,1K", **keywords):
+        words = ["bench", "-n", "2", "--sizes", sizes, *QUICK, "--plot", file, *options]
+        return self.allfold(*words, **keywords)
+
+    def test_each_algorithm_has_a_line_of_its_times_and_one_of_its_bandwidths(self):
+        file = self.folder() / "plot.svg"
+        rows = json.loads(self.plot(file, "--algo", "ring,tree", "--json").stdout)["results"]
+        drawing = ElementTree.parse(file).getroot()
+        labels = {each.text for each in drawing.iter(f"{SVG}text")}
+        self.assertLessEqual({"ring", "tree", "8 B"}, labels)
+        paths = [each.get("d") for each in drawing.iter(f"{SVG}path") if "L" in each.get("d")]
+        lines = [[tuple(map(float, at.split())) for at in d[1:-2].split("L")] for d in paths]
+        self.assertEqual([len(line) for line in lines], [3] * 4)
+        for (first, _), (second, _), (third, _) in lines:
+            self.assertAlmostEqual((second - first) / (third - first), 7 / 13, 2)
+        ring = sorted((row["bytes"], row) for row in rows if row["asked"] == "ring")[1:]
+        for line, field in [(lines[1], "time_us"), (lines[3], "algbw_gbs")]:
+            values = [row[field] for _, row in ring]
+            heights = [-y for _, (_, y) in sorted(zip(values, line, strict=True))]
+            self.assertEqual(heights, sorted(heights))
+
+    def test_a_file_that_cannot_be_written_is_refused_before_measuring(self):
+        done = self.plot(self.folder() / "missing/plot.svg", status=1)
+        self.assertEqual((done.stdout, done.stderr.count("cannot write")), ("", 1))
+
+    def test_a_failure_leaves_the_old_file(self):
+        file = self.folder() / "plot.svg"
+        file.write_text("old")
+        self.plot(file, "--algo", "spiral", status=2)
+        self.plot(file, sizes="1M", env=harness.spoiled(), status=1)
+        self.assertEqual([each.read_text() for each in file.parent.iterdir()], ["old"])
+
+    def test_it_needs_one_collective_with_sizes(self):
+        for name in ("all", "barrier"):
+            done = self.allfold("bench", name, "--plot", self.folder() / "plot.svg", status=2)
+            self.assertIn("--plot", done.stderr)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 #define ALLFOLD_CLI_BENCH_BENCH_H
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "cli/bench/buffers.h"
 #include "cli/bench/collectives.h"
 #include "cli/bench/paths.h"
@@ -28,6 +29,7 @@ typedef struct bench_request {
     int64_t warmup;     /* -1: a tenth of the iterations */
     int64_t time_each;  /* nanoseconds, for one algorithm at one size */
     bool json;
+    const char *plot; /* the file to draw into, or NULL */
 } bench_request;
 
 #define BENCH_REQUEST_INIT                                                                         \
@@ -63,6 +65,9 @@ exit_code measure_status(allfold_status status);
 /* The options of a call that only keeps the ranks in step. */
 allfold_call measure_host_call(void);
 
+/* Gives all ranks the worst of their codes. */
+exit_code measure_share_code(allfold_comm *comm, exit_code own);
+
 /* Makes buffers for counts up to `most`. Close it after a failure too. */
 exit_code measure_open(allfold_comm *comm, const bench_request *request, size_t most, bench **run);
 void measure_close(bench *run);
@@ -83,11 +88,17 @@ exit_code sweep_sizes(allfold_comm *comm, const bench_request *request, const gp
 exit_code tour_collectives(allfold_comm *comm, const bench_request *request,
                            const gpu_paths *paths);
 
+/* What is measured, in a line. */
+text report_setting(const bench_request *request, int ranks);
+
 /* The title leaves its line open. */
 void report_title(const bench_request *request, int ranks);
 void report_heading(const bench_request *request, int ranks, const gpu_paths *paths);
 void report_row(const bench_request *request, int ranks, const bench_result *result);
 void report_verdict(bool is_right);
+
+exit_code report_plot(const bench_request *request, int ranks, const bench_result *results,
+                      int count);
 
 /* Between the first two comes an object for each result, whose members the others add. */
 void report_open_json(json *out, const bench_request *request, int ranks, const gpu_paths *paths);

@@ -58,6 +58,14 @@ allfold_call measure_host_call(void) {
     return call;
 }
 
+exit_code measure_share_code(allfold_comm *comm, exit_code own) {
+    allfold_call on_host = measure_host_call();
+    int64_t worst = own;
+    CLI_TRY(measure_status(
+        allfold_allreduce(comm, &worst, &worst, 1, ALLFOLD_I64, ALLFOLD_MAX, &on_host)));
+    return (exit_code)worst;
+}
+
 static exit_code agree(const bench *run, allfold_op op, int64_t *value) {
     allfold_call on_host = measure_host_call();
     return measure_status(

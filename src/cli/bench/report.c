@@ -23,27 +23,37 @@ static const char *name_of(const bench_request *request) {
     return request->collective ? bench_collective_name(request->collective->id) : "all";
 }
 
-void report_title(const bench_request *request, int ranks) {
-    printf("# allfold %s: %s, %d %s%s, %s memory", allfold_version(), name_of(request), ranks,
-           ranks == 1 ? "rank (start more with -n)" : "ranks",
-           request->streams ? " as streams" : "", buffers_memory_name((int)request->memory));
+static text title_of(const bench_request *request, int ranks) {
+    text line = {0};
+    text_add(&line, "allfold %s: %s, %d %s%s, %s memory", allfold_version(), name_of(request),
+             ranks, ranks == 1 ? "rank (start more with -n)" : "ranks",
+             request->streams ? " as streams" : "", buffers_memory_name((int)request->memory));
     if (request->buffers != BUFFERS_ALLOCATED)
-        printf(", %s", buffers_kind_name((int)request->buffers));
+        text_add(&line, ", %s", buffers_kind_name((int)request->buffers));
     if (request->graph)
-        printf(", from a graph");
+        text_add(&line, ", from a graph");
+    return line;
+}
+
+void report_title(const bench_request *request, int ranks) {
+    printf("# %s", title_of(request, ranks).chars);
+}
+
+text report_setting(const bench_request *request, int ranks) {
+    text line = title_of(request, ranks);
+    if (has(request, ROOTED))
+        text_add(&line, ", root %d", request->root);
+    if (!has(request, NO_DATA))
+        text_add(&line, ", %s%s", request->in_place ? "in place" : "out of place",
+                 request->apart ? ", calls apart" : "");
+    return line;
 }
 
 void report_heading(const bench_request *request, int ranks, const gpu_paths *paths) {
     /* The library tells its choice only for host memory. */
     bool is_known = request->memory != BENCH_CUDA || request->algorithms;
     const char *last = is_known && !has(request, MESSAGES) ? "  algorithm" : "";
-    report_title(request, ranks);
-    if (has(request, ROOTED))
-        printf(", root %d", request->root);
-    if (!has(request, NO_DATA))
-        printf(", %s%s", request->in_place ? "in place" : "out of place",
-               request->apart ? ", calls apart" : "");
-    printf("\n");
+    printf("# %s\n", report_setting(request, ranks).chars);
     paths_print(paths);
     if (has(request, NO_DATA)) {
         printf("#%9s %12s%s\n#%9s %12s\n", "iters", "time", last, "", "(us)");

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "cli/bench/bench.h"
+#include "cli/draft.h"
 #include "cli/options.h"
 
 typedef struct sweep {
@@ -90,6 +91,8 @@ static exit_code conclude(const sweep *self) {
         print_json(self);
     else if (self->rank == 0 && !(self->request->collective->traits & NO_DATA))
         report_verdict(right);
+    if (right && self->rank == 0 && self->request->plot)
+        return report_plot(self->request, self->size, self->results, self->result_count);
     return right ? EXIT_OK : EXIT_FAILED;
 }
 
@@ -103,6 +106,8 @@ static exit_code measure_sizes(sweep *self, allfold_comm *comm) {
         most = MAX(most, counts[i]);
     }
     CLI_TRY(read_names(self));
+    if (request->plot) /* rank 0 may be on another host than the command that started it */
+        CLI_TRY(measure_share_code(comm, self->rank == 0 ? draft_check(request->plot) : EXIT_OK));
     self->results = calloc((size_t)MOST_SIZES * MOST_CONTENDERS, sizeof *self->results);
     if (!self->results)
         return cli_fail("out of memory");

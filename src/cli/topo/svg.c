@@ -1,8 +1,8 @@
 /* Draws a machine: its tree from the top down, and below its devices their NVLinks and the ring. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/util.h"
+#include "cli/svg.h"
 #include "cli/topo/report.h"
 
 enum { MARGIN = 20, COLUMN = 96, ROW = 62, BOX_HEIGHT = 38, GAP = 10, LETTER = 6 };
@@ -53,17 +53,6 @@ static int floor_of(const drawing *self) {
     return MARGIN + ROW * (self->rows - 1) + BOX_HEIGHT;
 }
 
-static void put_escaped(FILE *out, const char *string, size_t most) {
-    size_t length = strlen(string);
-    for (size_t i = 0; i < (length > most ? most - 1 : length); i++) {
-        if (strchr("<>&\"'", string[i]))
-            fprintf(out, "&#%d;", string[i]);
-        else
-            fputc(string[i], out);
-    }
-    fputs(length > most ? "&#8230;" : "", out);
-}
-
 static void draw_box(FILE *out, const allfold_part *own, int middle, int y, int width) {
     static const char *const fills[TOPO_KINDS] = {
         [ALLFOLD_PART_HOST] = "#e9ecef",        [ALLFOLD_PART_SOCKET] = "#d0e2f7",
@@ -71,14 +60,14 @@ static void draw_box(FILE *out, const allfold_part *own, int middle, int y, int 
         [ALLFOLD_PART_PCIE_SWITCH] = "#fff3c9", [ALLFOLD_PART_NVSWITCH] = "#b9e4c0",
         [ALLFOLD_PART_GPU] = "#d6f2da",         [ALLFOLD_PART_NIC] = "#ecdff7"};
     fprintf(out, "<g><title>%s ", own->name);
-    put_escaped(out, own->description, SIZE_MAX);
+    svg_put_text(out, own->description, SIZE_MAX);
     fprintf(out,
             "</title><rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"%d\" rx=\"5\" fill=\"%s\" "
             "stroke=\"#687078\"/><text x=\"%d\" y=\"%d\" font-size=\"13\">%s</text>"
             "<text x=\"%d\" y=\"%d\" font-size=\"10\" fill=\"#495057\">",
             middle - width / 2, y, width, BOX_HEIGHT, fills[own->kind], middle,
             y + (*own->description ? 16 : 24), own->name, middle, y + 31);
-    put_escaped(out, own->description, (size_t)width / LETTER);
+    svg_put_text(out, own->description, (size_t)width / LETTER);
     fputs("</text></g>\n", out);
 }
 

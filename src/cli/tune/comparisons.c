@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "cli/draft.h"
 #include "cli/tune/tune.h"
 #include "comm/query.h"
 #include "select/candidates.h"
@@ -114,7 +115,7 @@ static exit_code run_all(tuner *self) {
     if (!self->comparisons)
         return cli_fail("out of memory");
     if (self->reports)
-        CLI_TRY(save_check(request->path));
+        CLI_TRY(draft_check(request->path));
     if (self->reports && !request->bench.json)
         tell_heading();
     for (int collective = 0; collective < COLLECTIVE_COUNT; collective++)

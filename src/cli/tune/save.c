@@ -1,13 +1,13 @@
-/* Turns the measurements of allfold tune into rules, and writes their file all at once. */
+/* Turns the measurements of allfold tune into rules, and writes their file. */
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/util.h"
+#include "cli/draft.h"
 #include "cli/tune/tune.h"
 
 /* A smaller lead over the library's choice may be noise. */
@@ -144,65 +144,10 @@ static void write_all(FILE *file, const fabric *joined, const comparison *compar
 
 /* ---- The file ---- */
 
-typedef struct draft {
-    FILE *file;
-    char target[PATH_MAX];
-    char temporary[PATH_MAX + 8]; /* empty for a device or a pipe, which is written directly */
-} draft;
-
-static exit_code refuse(const char *path) {
-    return cli_fail("cannot write %s: %m", path);
-}
-
-static exit_code draft_open(const char *path, draft *self) {
-    struct stat old;
-    bool exists = stat(path, &old) == 0;
-    *self = (draft){0};
-    if (exists && !S_ISREG(old.st_mode))
-        return (self->file = fopen(path, "we")) ? EXIT_OK : refuse(path);
-    if (exists && access(path, W_OK) != 0)
-        return refuse(path);
-    if (!exists || !realpath(path, self->target))
-        snprintf(self->target, sizeof self->target, "%s", path);
-    snprintf(self->temporary, sizeof self->temporary, "%s.XXXXXX", self->target);
-    int descriptor = mkstemp(self->temporary);
-    if (descriptor < 0)
-        return refuse(path);
-    mode_t mask = umask(0);
-    umask(mask);
-    fchmod(descriptor, exists ? old.st_mode & 0777 : 0666 & ~mask);
-    if ((self->file = fdopen(descriptor, "w")))
-        return EXIT_OK;
-    close(descriptor);
-    unlink(self->temporary);
-    return cli_fail("out of memory");
-}
-
-exit_code save_check(const char *path) {
-    struct stat old;
-    /* Opening a pipe and closing it again would end its reader. */
-    if (stat(path, &old) == 0 && S_ISFIFO(old.st_mode))
-        return EXIT_OK;
-    draft trial;
-    CLI_TRY(draft_open(path, &trial));
-    fclose(trial.file);
-    if (*trial.temporary)
-        unlink(trial.temporary);
-    return EXIT_OK;
-}
-
 exit_code save_rules(const tune_request *request, const fabric *joined,
                      const comparison *comparisons, int count) {
     draft made;
     CLI_TRY(draft_open(request->path, &made));
     write_all(made.file, joined, comparisons, count);
-    bool whole = fflush(made.file) == 0 && !ferror(made.file) &&
-                 (!*made.temporary || fsync(fileno(made.file)) == 0);
-    whole &= fclose(made.file) == 0;
-    if (whole && (!*made.temporary || rename(made.temporary, made.target) == 0))
-        return EXIT_OK;
-    exit_code code = refuse(request->path);
-    if (*made.temporary)
-        unlink(made.temporary);
-    return code;
+    return draft_finish(&made);
 }

@@ -42,8 +42,6 @@ static inline double comparison_ratio(const comparison *of) {
 /* Joins the job as one rank, and measures. Rank 0 reports and saves. */
 exit_code comparisons_run(const tune_request *request);
 
-/* Fails now, and not after the measurements, if the file could not be written. */
-exit_code save_check(const char *path);
 exit_code save_rules(const tune_request *request, const fabric *joined,
                      const comparison *comparisons, int count);
 
