@@ -197,7 +197,7 @@ TEST(a_roll_call_does_not_wait_for_a_rank_that_is_only_sought_to_mend_the_ring) 
 
 static void fail_attempts(allfold_comm *comm, int count, int cause) {
     loop_lock();
-    route *way = contact_path(contact_get(job_overlay(comm->job), 0), 1);
+    connection *way = contact_path(contact_get(job_overlay(comm->job), 0), 1);
     while (count-- > 0)
         contact_fail(way, DIAL_BROKEN, cause);
     loop_unlock();

@@ -21,7 +21,7 @@ static inline trunk *trunk_of(allfold_comm *comm) {
 static inline int find_ferry(allfold_comm *comm, int origin, bool of_data) {
     loop_lock();
     const contact *other = job_overlay(comm->job)->endpoints[origin].contact;
-    const route *way = !other ? NULL : of_data ? other->paths[0] : &other->control;
+    const connection *way = !other ? NULL : of_data ? other->paths[0] : &other->control;
     int via = way ? way->via : -1;
     loop_unlock();
     return via;

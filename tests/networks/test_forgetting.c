@@ -240,7 +240,7 @@ TEST(a_stream_outlasts_the_wait_for_its_delivery_although_its_peer_dies) {
 static dial_outcome last_outcome;
 static int held[4 * MOST_FERRIES], held_count;
 
-static void hold_leg(route *leg, dial_outcome outcome, channel *line) {
+static void hold_leg(connection *leg, dial_outcome outcome, channel *line) {
     (void)leg;
     last_outcome = outcome;
     if (line)
@@ -249,7 +249,7 @@ static void hold_leg(route *leg, dial_outcome outcome, channel *line) {
 
 static dial_outcome ask_rank_0_for(contact *by, int third) {
     loop_lock();
-    route leg = contact_leg(by, PURPOSE_FERRY, third, hold_leg);
+    connection leg = contact_leg(by, PURPOSE_FERRY, third, hold_leg);
     for (contact_dial(&leg); leg.approach;)
         loop_wait();
     dial_outcome outcome = last_outcome;
@@ -293,7 +293,7 @@ static void cut_again_and_again(allfold_comm *comm, int rank, int size) {
     check_sum(comm);
     meet_at(READY, size);
     loop_lock();
-    route *way = &job_overlay(comm->job)->endpoints[!rank].contact->control;
+    connection *way = &job_overlay(comm->job)->endpoints[!rank].contact->control;
     for (int cuts = 0; rank == 1 && way->retry_at <= loop_now(); cuts++) {
         CHECK_THAT(cuts < 100, "it never pauses");
         way->made_at = loop_now();

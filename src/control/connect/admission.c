@@ -10,7 +10,7 @@ static bool read_greeting(const overlay *owner, const frame *body, greeting *giv
            given->path < MOST_PATHS && given->third >= -1 && given->third < owner->size;
 }
 
-static route *find_route(overlay *owner, const greeting *given) {
+static connection *find_connection(overlay *owner, const greeting *given) {
     contact *self = given->purpose <= PURPOSE_DATA ? contact_get(owner, given->from) : NULL;
     if (!self || self->fate)
         return NULL;
@@ -22,7 +22,7 @@ bool contact_judge(gate *door, const frame *body) {
     greeting given;
     if (!read_greeting(owner, body, &given))
         return false;
-    route *way = find_route(owner, &given);
+    connection *way = find_connection(owner, &given);
     if (way && contact_is_dialled(way->contact)) {
         contact_renew(way, given.generation, given.is_suspect || given.third >= 0);
         contact_want(way, given.generation);
@@ -48,7 +48,7 @@ void contact_admit(gate *door, const frame *body, channel *line) {
     overlay *owner = CONTAINER_OF(door, overlay, gate);
     greeting given;
     memcpy(&given, body->bytes, sizeof given); /* it has been judged */
-    route *way = find_route(owner, &given);
+    connection *way = find_connection(owner, &given);
     if (way && given.third < 0)
         note_source(way->contact, channel_fd(line));
     if (way) {

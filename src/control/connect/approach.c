@@ -31,7 +31,7 @@ typedef struct probe {
 } probe;
 
 struct approach {
-    route *route;
+    connection *connection;
     dial handshake;
     const probe *shaking;
     int64_t doomed_at; /* when an address that has been the peer's refused */
@@ -51,7 +51,7 @@ static void close_probe(probe *self) {
     self->source.fd = -1;
 }
 
-void approach_cancel(route *way) {
+void approach_cancel(connection *way) {
     approach *self = way->approach;
     if (!self)
         return;
@@ -62,14 +62,14 @@ void approach_cancel(route *way) {
     way->approach = NULL;
 }
 
-static void report_failure(route *way, dial_outcome outcome, int cause) {
+static void report_failure(connection *way, dial_outcome outcome, int cause) {
     if (way->ended)
         way->ended(way, outcome, NULL);
     else
         contact_fail(way, outcome, cause);
 }
 
-static void succeed(route *way, const greeting *sent, channel *line) {
+static void succeed(connection *way, const greeting *sent, channel *line) {
     approach_cancel(way);
     if (way->ended)
         way->ended(way, DIAL_ACCEPTED, line);
@@ -78,7 +78,7 @@ static void succeed(route *way, const greeting *sent, channel *line) {
 }
 
 static void fail(approach *self, dial_outcome outcome, int cause) {
-    route *way = self->route;
+    connection *way = self->connection;
     approach_cancel(way);
     report_failure(way, outcome, cause);
 }
@@ -86,7 +86,7 @@ static void fail(approach *self, dial_outcome outcome, int cause) {
 /* A refusal may come from another host with the same address. It counts if the peer has been there
  * before, or if it is the safe one and no way is left on which the peer could be. */
 static void give_up(approach *self) {
-    bool is_unknown = self->route->contact->proven == 0;
+    bool is_unknown = self->connection->contact->proven == 0;
     bool is_gone = self->doomed_at ? !self->has_greeted
                                    : is_unknown && self->is_safe_refused && !self->is_in_doubt;
     fail(self, is_gone ? DIAL_REFUSED : DIAL_BROKEN, 0);
@@ -97,14 +97,14 @@ static void note_end(approach *self, const probe *ended, int cause) {
     int place = ended->way.outlet;
     if (self->via >= 0)
         return;
-    self->route->causes[place] = (uint8_t)cause;
+    self->connection->causes[place] = (uint8_t)cause;
     if (cause != ECONNREFUSED && cause != EACCES && cause != EPROTO) {
         self->is_in_doubt |=
             cause != ENETUNREACH && cause != EAFNOSUPPORT && cause != EADDRNOTAVAIL;
         return;
     }
     self->is_safe_refused |= place == 0;
-    if (!self->doomed_at && self->route->contact->proven >> place & 1)
+    if (!self->doomed_at && self->connection->contact->proven >> place & 1)
         self->doomed_at = loop_now();
 }
 
@@ -115,7 +115,7 @@ static void end_probe(probe *self, int cause) {
 }
 
 static void shake_hands(approach *self, probe *chosen) {
-    greeting sent = contact_greeting(self->route);
+    greeting sent = contact_greeting(self->connection);
     int fd = chosen->source.fd;
     sent.on_rail = chosen->way.from ? chosen->way.rail + 1 : 0;
     sent.third = MAX(sent.third, self->via);
@@ -135,8 +135,8 @@ static int launch(approach *self) {
         end_probe(next, cause);
         return socket_is_exhausted(cause) ? cause : 0;
     }
-    if (self->route->causes[way->outlet] == 0)
-        self->route->causes[way->outlet] = ETIMEDOUT;
+    if (self->connection->causes[way->outlet] == 0)
+        self->connection->causes[way->outlet] = ETIMEDOUT;
     return 0;
 }
 
@@ -195,7 +195,7 @@ static void hear(loop_source *source) {
 
 static void shaken(dial *handshake, dial_outcome outcome, channel *line) {
     approach *self = CONTAINER_OF(handshake, approach, handshake);
-    route *way = self->route;
+    connection *way = self->connection;
     candidate by = self->shaking->way;
     greeting sent;
     memcpy(&sent, handshake->said.body, sizeof sent);
@@ -242,7 +242,7 @@ void approach_tick(approach *self) {
         proceed(self);
 }
 
-bool approach_is_connected(const route *way) {
+bool approach_is_connected(const connection *way) {
     const approach *self = way->approach;
     for (int i = 0; self && i < self->started; i++)
         if (self->probes[i].source.fd >= 0 && socket_is_connected(self->probes[i].source.fd))
@@ -250,25 +250,25 @@ bool approach_is_connected(const route *way) {
     return self && self->handshake.line;
 }
 
-bool approach_has_untried(const route *way) {
+bool approach_has_untried(const connection *way) {
     return way->approach && way->approach->started < way->approach->count;
 }
 
 /* Without memory it has ended, and is NULL. */
-static approach *create(route *way, int count, int via) {
+static approach *create(connection *way, int count, int via) {
     approach *self = way->approach = calloc(1, sizeof *self + count * sizeof(probe));
     if (!self) {
         report_failure(way, DIAL_BROKEN, ENOMEM);
         return NULL;
     }
-    self->route = way;
+    self->connection = way;
     self->via = via;
     self->handshake = (dial){.key = &way->contact->key, .done = shaken};
     self->count = count;
     return self;
 }
 
-void approach_start_through(route *way, int via, int fd) {
+void approach_start_through(connection *way, int via, int fd) {
     approach *self = create(way, 1, via);
     if (!self) {
         descriptor_close(fd);
@@ -278,7 +278,7 @@ void approach_start_through(route *way, int via, int fd) {
     shake_hands(self, self->probes);
 }
 
-void approach_start(route *way, const candidate_list *list) {
+void approach_start(connection *way, const candidate_list *list) {
     approach *self = create(way, list->count, -1);
     if (!self)
         return;

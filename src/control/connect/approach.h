@@ -12,18 +12,18 @@
 /* Sets `way->approach` until it ends, which may be at once. It ends in contact_establish or in
  * contact_fail, with DIAL_DECLINED, with DIAL_REFUSED if the peer seems gone, or else DIAL_BROKEN.
  */
-void approach_start(route *way, const candidate_list *list);
+void approach_start(connection *way, const candidate_list *list);
 void approach_tick(approach *self);
 
 /* The same over a socket that a third rank has put through. It takes `fd`. */
-void approach_start_through(route *way, int via, int fd);
+void approach_start_through(connection *way, int via, int fd);
 
-/* Of the route's approach, if it has one: whether a host has taken a connection, and whether some
- * candidate is yet to be dialled. */
-bool approach_is_connected(const route *way);
-bool approach_has_untried(const route *way);
+/* Of the connection's approach, if it has one: whether a host has taken a connection, and whether
+ * some candidate is yet to be dialled. */
+bool approach_is_connected(const connection *way);
+bool approach_has_untried(const connection *way);
 
-/* Ends the route's approach silently, if it has one. */
-void approach_cancel(route *way);
+/* Ends the connection's approach silently, if it has one. */
+void approach_cancel(connection *way);
 
 #endif

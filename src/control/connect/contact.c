@@ -37,7 +37,7 @@ void contact_seal(contact *self, fate end) {
     self->ended_at = loop_now();
 }
 
-greeting contact_greeting(const route *way) {
+greeting contact_greeting(const connection *way) {
     const contact *self = way->contact;
     return (greeting){.from = self->overlay->rank,
                       .to = self->peer,
@@ -50,7 +50,7 @@ greeting contact_greeting(const route *way) {
 
 /* The only rail that will do, or -1. If path 0 had to take a further rail, the paths of that one
  * try rail 0 in its place. */
-static int choose_rail(const route *way) {
+static int choose_rail(const connection *way) {
     const contact *self = way->contact;
     if (way->path == 0)
         return -1;
@@ -60,25 +60,25 @@ static int choose_rail(const route *way) {
     return self->paths[0] && self->paths[0]->rail == own ? 0 : own;
 }
 
-static bool awaits_first_path(const route *way) {
-    const route *first = way->contact->paths[0];
+static bool awaits_first_path(const connection *way) {
+    const connection *first = way->contact->paths[0];
     return way->path > 0 && first && first->wanted && first->generation == 0;
 }
 
 /* A knock may take any way. */
-void contact_dial(route *way) {
+void contact_dial(connection *way) {
     const contact *self = way->contact;
     int only = contact_is_dialled(self) ? choose_rail(way) : -1;
     candidate_list list = rails_list_candidates(self->overlay, self->peer, only);
     approach_start(way, &list);
 }
 
-static bool has_strayed(const route *way) {
+static bool has_strayed(const connection *way) {
     return way->via >= 0 || way->is_misplaced;
 }
 
 /* The direct way is tried while a detour serves, and so is a rail that has been left. */
-static void advance(route *way) {
+static void advance(connection *way) {
     const contact *self = way->contact;
     bool may_return = has_strayed(way) && contact_is_dialled(self) && !self->overlay->leaving;
     if ((way->wanted || may_return) && !way->approach && loop_now() >= way->retry_at &&
@@ -86,11 +86,11 @@ static void advance(route *way) {
         contact_dial(way);
 }
 
-static bool has_relapsed(const route *way) {
+static bool has_relapsed(const connection *way) {
     return way->is_on_trial && way->via < 0 && way->wanted_at - way->made_at < TRIAL_TIME;
 }
 
-static void begin_wanting(route *way) {
+static void begin_wanting(connection *way) {
     way->wanted = true;
     way->wanted_at = way->unreached_since = loop_now();
     way->contact->is_retired = false;
@@ -104,7 +104,7 @@ static void begin_wanting(route *way) {
 }
 
 /* Where the only rail connects and then falls silent again, a detour gets a head start. */
-static void suspect(route *way) {
+static void suspect(connection *way) {
     const contact *self = way->contact;
     way->is_suspect = true;
     if (contact_is_dialled(self) && has_relapsed(way) &&
@@ -112,7 +112,7 @@ static void suspect(route *way) {
         way->retry_at = loop_now() + FIRST_REST;
 }
 
-void contact_renew(route *way, uint32_t generation, bool is_suspect) {
+void contact_renew(connection *way, uint32_t generation, bool is_suspect) {
     if (generation < way->generation)
         return;
     way->spent = MAX(way->spent, generation);
@@ -122,7 +122,7 @@ void contact_renew(route *way, uint32_t generation, bool is_suspect) {
         suspect(way);
 }
 
-void contact_want(route *way, uint32_t generation) {
+void contact_want(connection *way, uint32_t generation) {
     contact_renew(way, generation, false);
     advance(way);
 }
@@ -134,7 +134,7 @@ void contact_befriend(contact *self, int64_t delay) {
     contact_want(&self->control, self->control.generation);
 }
 
-static void tick(route *way) {
+static void tick(connection *way) {
     if (way->approach)
         approach_tick(way->approach);
     if (!way->wanted && contact_is_dialled(way->contact) && detour_has_failed(way))
@@ -164,7 +164,7 @@ void contact_tick(contact *self) {
             tick(self->paths[path]);
 }
 
-static const route *find_missing(const contact *self) {
+static const connection *find_missing(const contact *self) {
     if (self->control.wanted)
         return &self->control;
     return self->paths[0] && self->paths[0]->wanted ? self->paths[0] : NULL;
@@ -174,7 +174,7 @@ bool contact_is_missing(const contact *self) {
     return find_missing(self) != NULL;
 }
 
-static text list_tried(const route *way) {
+static text list_tried(const connection *way) {
     outlet_list theirs = locator_view(way->contact->overlay, way->contact->peer);
     text out = {0};
     for (int i = 0; i < theirs.count; i++)
@@ -185,7 +185,7 @@ static text list_tried(const route *way) {
 }
 
 text contact_explain(const contact *self) {
-    const route *way = find_missing(self);
+    const connection *way = find_missing(self);
     text out = {0};
     text_add(&out, "no connection to it could be made%s",
              list_tried(way ? way : &self->control).chars);
@@ -238,7 +238,7 @@ static void take_control(contact *self, channel *line) {
 
 /* ---- How attempts end ---- */
 
-static void deliver(route *way) {
+static void deliver(connection *way) {
     acceptor *taker = way->contact->overlay->acceptor;
     int fd = way->parked;
     if (!taker || fd < 0)
@@ -253,7 +253,7 @@ void contact_deliver(contact *self) {
             deliver(self->paths[path]);
 }
 
-static void log_path(const route *way) {
+static void log_path(const connection *way) {
     const overlay *owner = way->contact->overlay;
     address own = socket_address(way->parked), other = socket_peer(way->parked);
     log_write(&owner->log, LOG_DEBUG, "path %d to %s goes from %s to %s", way->path,
@@ -261,7 +261,7 @@ static void log_path(const route *way) {
               address_format_host(&other).chars);
 }
 
-static void stop_seeking(route *way) {
+static void stop_seeking(connection *way) {
     approach_cancel(way);
     detour_cancel(way);
     memset(way->causes, 0, sizeof way->causes);
@@ -271,7 +271,7 @@ static void stop_seeking(route *way) {
     way->asks = 0;
 }
 
-static void note_way(route *way, int via) {
+static void note_way(connection *way, int via) {
     if (via >= 0 && way->via < 0)
         way->departures = has_relapsed(way) ? MIN(way->departures + 1, MOST_DEPARTURES) : 1;
     way->is_on_trial = way->is_suspect || way->via >= 0;
@@ -279,13 +279,13 @@ static void note_way(route *way, int via) {
     way->made_at = loop_now();
 }
 
-static void follow_first_path(route *way) {
+static void follow_first_path(connection *way) {
     int own = way->generation > 0 ? choose_rail(way) : -1;
     way->is_misplaced = own >= 0 && own != way->rail;
     advance(way);
 }
 
-void contact_establish(route *way, const greeting *said, channel *line) {
+void contact_establish(connection *way, const greeting *said, channel *line) {
     contact *self = way->contact;
     note_way(way, said->third);
     stop_seeking(way);
@@ -307,7 +307,7 @@ void contact_establish(route *way, const greeting *said, channel *line) {
 }
 
 /* Nothing of this overlay listens where the peer did. */
-static void note_refusal(route *way) {
+static void note_refusal(connection *way) {
     bool was_linked = way->purpose == PURPOSE_CONTROL && way->generation > 0;
     if (!way->refused_since)
         way->refused_since = loop_now();
@@ -315,7 +315,7 @@ static void note_refusal(route *way) {
         contact_seal(way->contact, was_linked ? FATE_DIED : FATE_REFUSES);
 }
 
-static void note_failure(route *way, dial_outcome outcome) {
+static void note_failure(connection *way, dial_outcome outcome) {
     contact *self = way->contact;
     int64_t pause = way->failures < 4 ? 0 : LOOP_TICK << MIN(way->failures - 4, 3);
     /* A first connection is declined by a rank to which the table is still on its way. */
@@ -338,7 +338,7 @@ static void note_failure(route *way, dial_outcome outcome) {
 
 /* The job needs neither a further path nor the way back from a detour, so their failures say
  * nothing about the peer. */
-static void back_off(route *way, dial_outcome outcome) {
+static void back_off(connection *way, dial_outcome outcome) {
     const contact *self = way->contact;
     if (way->failures == 0 && way->generation == 0 && outcome == DIAL_BROKEN &&
         contact_is_dialled(self))
@@ -349,7 +349,7 @@ static void back_off(route *way, dial_outcome outcome) {
     way->failures = MIN(way->failures + 1, 100);
 }
 
-void contact_fail(route *way, dial_outcome outcome, int cause) {
+void contact_fail(connection *way, dial_outcome outcome, int cause) {
     bool is_needless = !way->wanted && has_strayed(way);
     bool is_starved = !is_needless && socket_is_exhausted(cause);
     if ((way->path > 0 || is_needless) && !is_starved)
@@ -364,17 +364,17 @@ void contact_fail(route *way, dial_outcome outcome, int cause) {
 
 /* ---- Life ---- */
 
-static route fresh_route(contact *self, int purpose, int path) {
-    return (route){.contact = self,
-                   .purpose = (uint8_t)purpose,
-                   .path = (uint8_t)path,
-                   .parked = -1,
-                   .via = -1};
+static connection fresh_connection(contact *self, int purpose, int path) {
+    return (connection){.contact = self,
+                        .purpose = (uint8_t)purpose,
+                        .path = (uint8_t)path,
+                        .parked = -1,
+                        .via = -1};
 }
 
-route contact_leg(contact *self, int purpose, int third,
-                  void (*ended)(route *leg, dial_outcome outcome, channel *line)) {
-    route made = fresh_route(self, purpose, 0);
+connection contact_leg(contact *self, int purpose, int third,
+                       void (*ended)(connection *leg, dial_outcome outcome, channel *line)) {
+    connection made = fresh_connection(self, purpose, 0);
     made.via = third;
     made.ended = ended;
     return made;
@@ -395,24 +395,24 @@ contact *contact_get(overlay *owner, int peer) {
         return NULL;
     }
     *self = (contact){.overlay = owner, .peer = peer, .key = key};
-    self->control = fresh_route(self, PURPOSE_CONTROL, 0);
+    self->control = fresh_connection(self, PURPOSE_CONTROL, 0);
     self->next = owner->contacts;
     owner->contacts = owner->endpoints[peer].contact = self;
     return self;
 }
 
-route *contact_path(contact *self, int path) {
+connection *contact_path(contact *self, int path) {
     if (self->paths[path])
         return self->paths[path];
-    route *way = self->paths[path] = malloc(sizeof *way);
+    connection *way = self->paths[path] = malloc(sizeof *way);
     if (way)
-        *way = fresh_route(self, PURPOSE_DATA, path);
+        *way = fresh_connection(self, PURPOSE_DATA, path);
     else
         overlay_confess(self->overlay, error_no_memory());
     return way;
 }
 
-static void retire(route *way) {
+static void retire(connection *way) {
     stop_seeking(way);
     descriptor_close(way->parked);
     way->parked = way->via = -1;

@@ -11,8 +11,8 @@
 typedef struct approach approach;
 typedef struct search search;
 
-/* The connections of one purpose, one after another. */
-typedef struct route {
+/* The connection of one purpose and path. It outlasts its sockets, which follow one another. */
+typedef struct connection {
     contact *contact;
     approach *approach; /* NULL unless an attempt is under way */
     uint8_t purpose, path;
@@ -36,9 +36,9 @@ typedef struct route {
     int64_t unreached_since; /* no direct way has answered since then */
     int departures;          /* from the direct way, each soon after it had been taken back */
     /* Only for a leg of a detour, in place of contact_establish and contact_fail. */
-    void (*ended)(struct route *self, dial_outcome outcome, channel *line);
+    void (*ended)(struct connection *self, dial_outcome outcome, channel *line);
     uint8_t causes[MOST_OUTLETS]; /* an errno for each of the peer's addresses that has failed */
-} route;
+} connection;
 
 typedef enum fate {
     FATE_NONE,
@@ -52,9 +52,9 @@ struct contact {
     int peer;        /* its origin */
     auth_digest key; /* of its gate */
     uint32_t proven; /* bit i: it has been at its outlet i */
-    route control;
-    route *paths[MOST_PATHS]; /* NULL until it is asked for */
-    channel *line;            /* the control connection, while there is one */
+    connection control;
+    connection *paths[MOST_PATHS]; /* NULL until it is asked for */
+    channel *line;                 /* the control connection, while there is one */
     fate fate;
     int64_t ended_at;
     int64_t heard_at; /* 0 until there has been a control connection */
@@ -72,17 +72,17 @@ static inline bool contact_is_dialled(const contact *self) {
 
 /* Each makes it on first use. Without memory, they fail every job and return NULL. */
 contact *contact_get(overlay *owner, int peer);
-route *contact_path(contact *self, int path);
+connection *contact_path(contact *self, int path);
 void contact_free(contact *self);
 
 /* Keeps up a control connection from now on. The first attempt comes after `delay`. */
 void contact_befriend(contact *self, int64_t delay);
 
 /* Asks for a connection newer than `generation`. */
-void contact_want(route *way, uint32_t generation);
+void contact_want(connection *way, uint32_t generation);
 
 /* The same, from the next tick on. */
-void contact_renew(route *way, uint32_t generation, bool is_suspect);
+void contact_renew(connection *way, uint32_t generation, bool is_suspect);
 
 /* Closes its connections, and seeks no more. */
 void contact_retire(contact *self);
@@ -93,12 +93,12 @@ void contact_seal(contact *self, fate end);
 /* How long a rank that is well may go unheard. */
 int64_t contact_patience(const overlay *owner);
 
-/* A route for one direct connection that serves a detour to or from `third`. */
-route contact_leg(contact *self, int purpose, int third,
-                  void (*ended)(route *leg, dial_outcome outcome, channel *line));
+/* One direct connection, which serves a detour to or from `third`. */
+connection contact_leg(contact *self, int purpose, int third,
+                       void (*ended)(connection *leg, dial_outcome outcome, channel *line));
 
 /* Starts an approach over the direct ways. */
-void contact_dial(route *way);
+void contact_dial(connection *way);
 
 /* Retries what is due. */
 void contact_tick(contact *self);
@@ -114,9 +114,9 @@ void contact_deliver(contact *self);
 allfold_status contact_derive_key(const overlay *owner, int origin, auth_digest *key);
 
 /* What an approach says, and how it ends. `cause` is an errno that it could not get past, or 0. */
-greeting contact_greeting(const route *way);
-void contact_establish(route *way, const greeting *said, channel *line);
-void contact_fail(route *way, dial_outcome outcome, int cause);
+greeting contact_greeting(const connection *way);
+void contact_establish(connection *way, const greeting *said, channel *line);
+void contact_fail(connection *way, dial_outcome outcome, int cause);
 
 /* The callbacks of the overlay's gate, in admission.c. */
 bool contact_judge(gate *door, const frame *body);

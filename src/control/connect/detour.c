@@ -21,9 +21,9 @@ enum { ASKS_A_DOUBLING = 4, MOST_DOUBLINGS = 4 };
 
 /* Asking one rank: first the leg to it, and then a wait for the target's challenge. */
 typedef struct petition {
-    route leg;
+    connection leg;
     loop_source source;
-    route *owner;
+    connection *owner;
     int64_t since; /* 0 while it is free */
 } petition;
 
@@ -43,7 +43,7 @@ static void withdraw(petition *self) {
     self->since = 0;
 }
 
-void detour_cancel(route *way) {
+void detour_cancel(connection *way) {
     for (int i = 0; way->search && i < PETITIONS; i++)
         withdraw(&way->search->of[i]);
     free(way->search);
@@ -52,7 +52,7 @@ void detour_cancel(route *way) {
 
 static void hear(loop_source *source) {
     petition *self = CONTAINER_OF(source, petition, source);
-    route *way = self->owner;
+    connection *way = self->owner;
     uint8_t first = 0;
     ssize_t count = recv(source->fd, &first, 1, MSG_PEEK);
     if (count < 0 && (errno == EAGAIN || errno == EINTR))
@@ -71,7 +71,7 @@ static void hear(loop_source *source) {
     approach_start_through(way, via, fd);
 }
 
-static void end_leg(route *leg, dial_outcome outcome, channel *line) {
+static void end_leg(connection *leg, dial_outcome outcome, channel *line) {
     petition *self = CONTAINER_OF(leg, petition, leg);
     (void)outcome;
     if (line)
@@ -92,7 +92,7 @@ static bool is_heard(const contact *other) {
            loop_now() - other->heard_at <= contact_patience(other->overlay);
 }
 
-static bool may_ferry(const route *way, const contact *other) {
+static bool may_ferry(const connection *way, const contact *other) {
     for (const petition *each = way->search->of; each < way->search->of + PETITIONS; each++)
         if (each->since && each->leg.contact == other)
             return false;
@@ -101,13 +101,13 @@ static bool may_ferry(const route *way, const contact *other) {
 }
 
 /* Each pair starts at another one, so that those of two hosts spread over the rest. */
-static uint64_t count_turns(const route *way) {
+static uint64_t count_turns(const connection *way) {
     const contact *target = way->contact;
     return (hash_mix((uint64_t)target->overlay->rank << 32 | (uint32_t)target->peer) >> 1) +
            way->asks;
 }
 
-static contact *choose_ferry(const route *way) {
+static contact *choose_ferry(const connection *way) {
     contact *all = way->contact->overlay->contacts;
     uint64_t count = 0;
     for (const contact *each = all; each; each = each->next)
@@ -121,7 +121,7 @@ static contact *choose_ferry(const route *way) {
 
 /* All of a rank's neighbours may be on the two hosts. One more is enough: in a partition each new
  * one would seek further ones. */
-static void meet_a_third_host(const route *way) {
+static void meet_a_third_host(const connection *way) {
     overlay *owner = way->contact->overlay;
     for (const contact *each = owner->contacts; each; each = each->next)
         if ((each->line || each->control.wanted) && !each->fate && !each->is_spare &&
@@ -139,7 +139,7 @@ static void meet_a_third_host(const route *way) {
     }
 }
 
-static void ask(route *way, petition *self) {
+static void ask(connection *way, petition *self) {
     contact *chosen = choose_ferry(way);
     way->ask_at = loop_now() + (ASK_INTERVAL << MIN(way->asks / ASKS_A_DOUBLING, MOST_DOUBLINGS));
     if (!chosen) {
@@ -155,19 +155,19 @@ static void ask(route *way, petition *self) {
 }
 
 /* A further path has the first to fall back on. A host that refuses has been reached. */
-static bool is_sought(const route *way) {
+static bool is_sought(const connection *way) {
     const contact *target = way->contact;
     return way->wanted && way->path == 0 && !target->fate && !way->refused_since &&
            !locator_is_near(target->overlay, target->peer);
 }
 
-static bool is_due(const route *way) {
+static bool is_due(const connection *way) {
     bool is_hurried = way->is_suspect || way->contact->is_detoured;
     return loop_now() - way->unreached_since >= (is_hurried ? LOOP_TICK : DIRECT_PATIENCE) &&
            loop_now() >= way->ask_at && !approach_has_untried(way);
 }
 
-void detour_tick(route *way) {
+void detour_tick(connection *way) {
     if (approach_is_connected(way))
         way->unreached_since = loop_now();
     if (!is_sought(way) || way->unreached_since >= loop_now()) {
@@ -187,7 +187,7 @@ void detour_tick(route *way) {
 }
 
 /* A stopped ferry's host still acknowledges all that it is sent. */
-bool detour_has_failed(const route *way) {
+bool detour_has_failed(const connection *way) {
     const contact *by = way->via < 0 ? NULL : way->contact->overlay->endpoints[way->via].contact;
     return by && (by->fate || loop_now() - by->heard_at > contact_patience(by->overlay));
 }

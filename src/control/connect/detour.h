@@ -13,12 +13,12 @@
 
 /* ---- detour.c: the two ends ---- */
 
-/* Seeks a ferry while the route is wanted and no direct way answers. */
-void detour_tick(route *way);
-void detour_cancel(route *way);
+/* Seeks a ferry while the connection is wanted and no direct way answers. */
+void detour_tick(connection *way);
+void detour_cancel(connection *way);
 
-/* Whether the route goes through a rank that is no longer heard. */
-bool detour_has_failed(const route *way);
+/* Whether the connection goes through a rank that is no longer heard. */
+bool detour_has_failed(const connection *way);
 
 /* Tells of a contact that has just taken a detour, or left its last. */
 void detour_tell(contact *self);

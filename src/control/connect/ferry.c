@@ -27,7 +27,7 @@ typedef struct side {
 } side;
 
 struct ferry {
-    route onward;
+    connection onward;
     int64_t moved_at;
     ferry *next;
     side sides[SIDES]; /* the asker's first */
@@ -103,7 +103,7 @@ static void turn_back(ferry *self) {
     close_ferry(self);
 }
 
-static void end_leg(route *leg, dial_outcome outcome, channel *line) {
+static void end_leg(connection *leg, dial_outcome outcome, channel *line) {
     ferry *self = CONTAINER_OF(leg, ferry, onward);
     /* So that it can tell the next who asks whether the target has died. */
     if (outcome == DIAL_REFUSED)

@@ -187,7 +187,7 @@ void overlay_accept(overlay *self, acceptor *taker) {
     loop_unlock();
 }
 
-static route *find_path(overlay *self, int origin, int path) {
+static connection *find_path(overlay *self, int origin, int path) {
     contact *other = contact_get(self, origin);
     return other ? contact_path(other, path) : NULL;
 }
@@ -196,7 +196,7 @@ void overlay_connect(overlay *self, int origin, int path, uint32_t generation) {
     if (overlay_is_inherited(self) || origin == self->rank)
         return;
     loop_lock();
-    route *way = find_path(self, origin, path);
+    connection *way = find_path(self, origin, path);
     if (way)
         contact_want(way, generation);
     loop_unlock();
@@ -204,7 +204,7 @@ void overlay_connect(overlay *self, int origin, int path, uint32_t generation) {
 
 /* The path has had a connection, so nothing is allocated, and nothing fails. */
 void overlay_renew(overlay *self, int origin, int path, uint32_t generation, bool is_silent) {
-    route *way = find_path(self, origin, path);
+    connection *way = find_path(self, origin, path);
     if (way)
         contact_renew(way, generation, is_silent);
 }
