@@ -147,25 +147,6 @@ TEST(messages_survive_cut_connections) {
 }
 
 /* Threads of one process, so that the thread sanitizer sees both ends. */
-static allfold_unique_id id;
-
-static void *be_a_rank(void *number) {
-    allfold_config config = ALLFOLD_CONFIG_INIT;
-    config.rank = *(int *)number;
-    config.size = 3;
-    config.unique_id = &id;
-    allfold_comm *comm = join_with(&config);
-    play(comm, config.rank, config.size);
-    allfold_comm_destroy(comm);
-    return NULL;
-}
-
 TEST(threads_of_one_process_have_groups_of_their_own) {
-    int numbers[] = {0, 1, 2};
-    pthread_t threads[COUNT_OF(numbers)];
-    CHECK_OK(allfold_unique_id_create(&id));
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        CHECK(pthread_create(&threads[i], NULL, be_a_rank, &numbers[i]) == 0);
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        pthread_join(threads[i], NULL);
+    ranks_run_threads(3, play);
 }

@@ -146,12 +146,3 @@ void registry_seal(algorithm_id id) {
 const algorithm_row *allfold_private_algorithm_get(int id) {
     return algorithm_get(id);
 }
-
-allfold_status allfold_private_algorithm_find(const char *name, algorithm_id *found) {
-    return algorithm_find(name, found);
-}
-
-allfold_algorithm allfold_private_algorithm_builder(algorithm_id id,
-                                                    allfold_collective collective) {
-    return algorithm_builder(id, collective);
-}

@@ -37,7 +37,5 @@ uint64_t registry_thread_sum(void);
 
 /* For the command. */
 const algorithm_row *allfold_private_algorithm_get(int id);
-allfold_status allfold_private_algorithm_find(const char *name, algorithm_id *found);
-allfold_algorithm allfold_private_algorithm_builder(algorithm_id id, allfold_collective collective);
 
 #endif

@@ -42,4 +42,17 @@ static inline bool fp_mode_is_default(fp_mode mode) {
     return (mode & ~(fp_mode)FP_MODE_FLAGS) == FP_MODE_DEFAULT;
 }
 
+/* Sets the default mode, and returns the caller's for fp_mode_leave. */
+static inline fp_mode fp_mode_enter(void) {
+    fp_mode mode = fp_mode_get();
+    if (!fp_mode_is_default(mode))
+        fp_mode_set(FP_MODE_DEFAULT);
+    return mode;
+}
+
+static inline void fp_mode_leave(fp_mode mode) {
+    if (!fp_mode_is_default(mode))
+        fp_mode_set(mode);
+}
+
 #endif

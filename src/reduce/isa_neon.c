@@ -9,22 +9,6 @@
 #include "reduce/template/kernels.h"
 #include "reduce/template/part.h"
 
-INLINE vec load_half(const char *from) {
-    return (vec)(vec_u64){load_word(from, 8)};
-}
-
-INLINE vec load_quarter(const char *from) {
-    return (vec){(uint32_t)load_word(from, 4)};
-}
-
-INLINE vec load_part(const char *from, size_t bytes) {
-    return (vec)load_under_16(from, bytes);
-}
-
-INLINE void store_part(char *to, vec value, size_t bytes) {
-    store_under_16(to, (word_pair)value, bytes);
-}
-
 /* The only non-temporal store takes a pair of registers, and has no intrinsic. */
 INLINE void store_streamed(char *to, vec value) {
     vec *target = (void *)to;

@@ -76,13 +76,10 @@ void scaled_reduce(const reduce_variant *variant, const reduce_args *args, doubl
                  .factors = {scale, rounded_scale},
                  .element_bytes = allfold_dtype_size(dtype),
                  .partial_bytes = MAX(allfold_dtype_size(dtype), sizeof(float))};
-    fp_mode callers = fp_mode_get();
-    if (!fp_mode_is_default(callers))
-        fp_mode_set(FP_MODE_DEFAULT);
+    fp_mode callers = fp_mode_enter();
     for (; now.at < args->count; now.at += now.count) {
         now.count = MIN(BATCH_BYTES / now.partial_bytes, args->count - now.at);
         run_batch(&now);
     }
-    if (!fp_mode_is_default(callers))
-        fp_mode_set(callers);
+    fp_mode_leave(callers);
 }

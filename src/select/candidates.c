@@ -12,23 +12,11 @@
 
 enum { HIERARCHIES_AN_INNER = 3 };
 
-/* The caller's rounding mode must not part this rank from the others. */
-static fp_mode enter_default_mode(void) {
-    fp_mode mode = fp_mode_get();
-    if (!fp_mode_is_default(mode))
-        fp_mode_set(FP_MODE_DEFAULT);
-    return mode;
-}
-
-static void leave_default_mode(fp_mode mode) {
-    if (!fp_mode_is_default(mode))
-        fp_mode_set(mode);
-}
-
+/* Here and below, the caller's rounding mode must not part this rank from the others. */
 static candidate price(const selector *self, recipe of, const call_shape *call, weakest links) {
-    fp_mode mode = enter_default_mode();
+    fp_mode mode = fp_mode_enter();
     estimate cost = cost_estimate(self, of, call, links.bandwidth);
-    leave_default_mode(mode);
+    fp_mode_leave(mode);
     return (candidate){of, cost.seconds, cost.bound, cost.excess, links.grade, ""};
 }
 
@@ -46,9 +34,9 @@ bool candidate_beats(const candidate *later, const candidate *earlier) {
         return later->grade < earlier->grade;
     if (later->excess != earlier->excess)
         return later->excess < earlier->excess;
-    fp_mode mode = enter_default_mode();
+    fp_mode mode = fp_mode_enter();
     volatile bool gains = later->seconds * SMALLEST_GAIN < earlier->seconds;
-    leave_default_mode(mode);
+    fp_mode_leave(mode);
     return gains;
 }
 

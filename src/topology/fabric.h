@@ -80,7 +80,6 @@ allfold_status allfold_private_fabric_describe(const char *description, fabric *
 
 /* For the command. */
 void allfold_private_fabric_destroy(fabric *self);
-fabric_link allfold_private_fabric_link(const fabric *self, int from, int to);
 
 void fabric_destroy(fabric *self);
 

@@ -172,7 +172,3 @@ int fabric_via(const fabric *self, int from, int to) {
     graph joined = fabric_graph(self);
     return self->detours && fabric_is_weak(self, from, to) ? graph_via(&joined, from, to) : -1;
 }
-
-fabric_link allfold_private_fabric_link(const fabric *self, int from, int to) {
-    return fabric_link_between(self, from, to);
-}

@@ -2,6 +2,7 @@
 #include "support/ranks.h"
 
 #include <netinet/in.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -113,16 +114,43 @@ void ranks_run(int size, void (*body)(int rank)) {
 
 static void (*comm_body)(allfold_comm *comm, int rank, int size);
 
-static void run_with_comm(int rank) {
+static void run_with_config(const allfold_config *config, int rank) {
     allfold_comm *comm = NULL;
-    CHECK_OK(allfold_comm_create(NULL, &comm));
+    CHECK_OK(allfold_comm_create(config, &comm));
     comm_body(comm, rank, allfold_comm_size(comm));
     allfold_comm_destroy(comm);
+}
+
+static void run_with_comm(int rank) {
+    run_with_config(NULL, rank);
 }
 
 void ranks_run_comm(int size, void (*body)(allfold_comm *comm, int rank, int size)) {
     comm_body = body;
     ranks_run(size, run_with_comm);
+}
+
+static void *run_as_thread(void *given) {
+    const allfold_config *config = given;
+    run_with_config(config, config->rank);
+    return NULL;
+}
+
+void ranks_run_threads(int size, void (*body)(allfold_comm *comm, int rank, int size)) {
+    allfold_unique_id id;
+    allfold_config configs[size];
+    pthread_t threads[size];
+    comm_body = body;
+    CHECK_OK(allfold_unique_id_create(&id));
+    for (int rank = 0; rank < size; rank++) {
+        configs[rank] = (allfold_config)ALLFOLD_CONFIG_INIT;
+        configs[rank].rank = rank;
+        configs[rank].size = size;
+        configs[rank].unique_id = &id;
+        CHECK(pthread_create(&threads[rank], NULL, run_as_thread, &configs[rank]) == 0);
+    }
+    for (int rank = 0; rank < size; rank++)
+        pthread_join(threads[rank], NULL);
 }
 
 void ranks_kill(int rank) {

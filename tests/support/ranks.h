@@ -24,6 +24,9 @@ void ranks_run(int size, void (*body)(int rank));
 /* The same around a communicator from the environment, which is destroyed afterwards. */
 void ranks_run_comm(int size, void (*body)(allfold_comm *comm, int rank, int size));
 
+/* The same with ranks that are threads of this process, and meet by a unique id. */
+void ranks_run_threads(int size, void (*body)(allfold_comm *comm, int rank, int size));
+
 /* SIGKILL for a rank, which may be the caller. */
 void ranks_kill(int rank);
 

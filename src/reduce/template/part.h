@@ -42,4 +42,24 @@ OUT_OF_LINE void store_under_16(char *to, word_pair words, size_t bytes) {
     store_under_8(to + 8, words[1], bytes - 8);
 }
 
+#if VECTOR_BYTES == 16
+
+INLINE vec load_half(const char *from) {
+    return (vec)(vec_u64){load_word(from, 8)};
+}
+
+INLINE vec load_quarter(const char *from) {
+    return (vec){(uint32_t)load_word(from, 4)};
+}
+
+INLINE vec load_part(const char *from, size_t bytes) {
+    return (vec)load_under_16(from, bytes);
+}
+
+INLINE void store_part(char *to, vec value, size_t bytes) {
+    store_under_16(to, (word_pair)value, bytes);
+}
+
+#endif
+
 #endif

@@ -1,4 +1,4 @@
-/* Does without rdma on a path where it has worked and then fails, and takes it back.
+/* Does without a fabric, such as rdma, on a path where it fails after working, and takes it back.
  *
  * Sockets carry the path meanwhile. A trial of rdma can take seconds, so it runs on a connection of
  * its own, the understudy, which replaces the path's wire once it has been decided either way. */
@@ -44,8 +44,7 @@ void fallback_note_loss(stream *self, int path) {
 
 bool fallback_may_audition(const stream *self, int path) {
     const wire *old = self->strands[path].wire;
-    return fallback_has_stand_in(self) && old &&
-           !networks_is_fabric(&self->trunk->networks, old->carrier) &&
+    return fallback_has_stand_in(self) && old && !wire_is_fabric(old) &&
            !(old->carrier->methods->is_silent &&
              old->carrier->methods->is_silent(self->strands[path].wire));
 }

@@ -23,16 +23,12 @@ static void begin_rest(stream *self, unsigned path, int64_t now) {
     self->resting |= 1U << path;
 }
 
-static bool is_of_fabric(const stream *self, unsigned path) {
-    return networks_is_fabric(&self->trunk->networks, self->strands[path].wire->carrier);
-}
-
 /* A new wire of rdma that fails its trial is an error where there are no sockets. */
 static path_set find_silent(const stream *self) {
     path_set silent = 0;
     EACH_PATH (path, self->ready & ~self->resting ? self->ready : 0) {
         wire *way = self->strands[path].wire;
-        if ((!is_of_fabric(self, path) || fallback_has_stand_in(self)) &&
+        if ((!wire_is_fabric(self->strands[path].wire) || fallback_has_stand_in(self)) &&
             way->carrier->methods->is_silent && way->carrier->methods->is_silent(way))
             silent |= 1U << path;
     }
@@ -64,7 +60,7 @@ void silence_watch(stream *self) {
         silent &= ~self->asked;
     EACH_PATH (path, silent) {
         begin_rest(self, path, now);
-        if (is_of_fabric(self, path))
+        if (wire_is_fabric(self->strands[path].wire))
             fallback_begin(self, (int)path, "its rail has fallen silent");
     }
     stream_choose_usable(self);

@@ -14,17 +14,13 @@ static bool is_understudy(const wire *self) {
     return self->stream->strands[self->path].understudy == self;
 }
 
-static bool is_of_fabric(const wire *self) {
-    return networks_is_fabric(&self->stream->trunk->networks, self->carrier);
-}
-
 void wire_get_ready(wire *self) {
     stream *line = self->stream;
     strand *way = &line->strands[self->path];
     self->is_ready = true;
     if (is_understudy(self))
         return;
-    if (is_of_fabric(self))
+    if (wire_is_fabric(self))
         fallback_note_ready(line, self->path);
     line->ready |= 1U << self->path;
     stream_choose_usable(line);
@@ -94,7 +90,7 @@ void stream_close_retired(stream *self, bool all) {
 static void close_wire(stream *self, int path) {
     strand *way = &self->strands[path];
     bool was_ready = way->wire->is_ready;
-    if (was_ready && is_of_fabric(way->wire))
+    if (was_ready && wire_is_fabric(way->wire))
         fallback_note_loss(self, path);
     retire_wire(self, way->wire);
     way->wire = NULL;

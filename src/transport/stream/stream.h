@@ -305,6 +305,10 @@ void silence_watch(stream *self);
 
 /* ---- fallback.c ---- */
 
+static inline bool wire_is_fabric(const wire *self) {
+    return networks_is_fabric(&self->stream->trunk->networks, self->carrier);
+}
+
 /* Whether the stream starts with rdma, and has sockets to go on with. */
 bool fallback_has_stand_in(const stream *self);
 
