@@ -53,6 +53,20 @@ TEST(settings_that_mean_the_same_agree) {
     ranks_run(2, spell_differently);
 }
 
+/* The help is the promise. A setting that holds text is compared by whatever reads it. */
+TEST(a_number_that_ranks_must_agree_on_is_compared) {
+    static settings values;
+    CHECK_OK(settings_load(&values, (const char *[]){"agg=localhost:1", NULL}));
+    uint64_t usual = settings_hash_agreed(&values);
+    for (setting_id id = 0; id < SETTING_COUNT; id++) {
+        const setting_row *row = &setting_rows[id];
+        bool is_promised = id == SETTING_AGG || (row->parse && strstr(row->help, "must agree"));
+        values.of[id].number++;
+        CHECK_THAT((settings_hash_agreed(&values) != usual) == is_promised, "%s", row->name);
+        values.of[id].number--;
+    }
+}
+
 TEST(a_differing_version_is_judged_before_all_else) {
     application all[3];
     for (int rank = 0; rank < 3; rank++)
