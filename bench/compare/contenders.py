@@ -13,7 +13,8 @@ from machine import CompareError, output
 from peers import Mpi, compiler_environment
 from scenarios import BARE_WAYS, CANONICAL, COLLECTIVES, ORDINARY, REPRODUCIBLE, SHARED, Scenario
 
-SOURCES = Path(__file__).resolve().parent
+PROJECT = Path(__file__).resolve().parents[2]
+SOURCES = Path(__file__).resolve().with_name("programs")
 FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O3", "-march=native", "-Wall", "-Wextra"]
 
 
@@ -44,7 +45,7 @@ def _compile(names: list[str], program: Path, extra: Sequence[str], wrapper: Pat
     compiler = [str(wrapper)] if wrapper else shlex.split(os.environ.get("CC", "cc"))
     command = [*compiler, *FLAGS, *(str(SOURCES / n) for n in names), "-o", str(program), *extra]
     if subprocess.run(command, env=compiler_environment(), check=False).returncode != 0:
-        raise CompareError(f"cannot build the {program.name} contender")
+        raise CompareError(f"cannot build the program {program.name}")
     return program
 
 
@@ -63,7 +64,7 @@ def _compile_ccl(program: Path, flags: list[str]) -> None:
 
 
 def _with_allfold(build: Path) -> list[str]:
-    include = f"-I{SOURCES.parent.parent / 'include'}"
+    include = f"-I{PROJECT / 'include'}"
     return [include, f"-L{build}/lib", f"-Wl,-rpath,{build}/lib", "-lallfold"]
 
 
@@ -75,6 +76,12 @@ def compile_allfold(build: Path, folder: Path) -> None:
 
 def compile_start_up(build: Path, folder: Path) -> Path:
     return _compile(["start_up.c"], folder / "start_up", _with_allfold(build), None)
+
+
+def compile_chart(folder: Path) -> Path:
+    shared = ["cli/plot.c", "cli/svg.c", "cli/draft.c", "base/quote.c"]
+    extra = [*(f"{PROJECT}/src/{name}" for name in shared), f"-I{PROJECT}/src", "-O0", "-lm"]
+    return _compile(["chart.c"], folder / "chart", extra, None)
 
 
 def _openmpi_settings(scenario: Scenario, crowded: bool) -> dict[str, str]:

@@ -7,17 +7,18 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "cli/draft.h"
 #include "cli/svg.h"
 
-enum { MARGIN = 16, LABELS = 62, TOP = 82, HEIGHT = 260, BELOW = 66, INSET = 10 };
+enum { MARGIN = 16, LABELS = 72, TOP = 82, HEIGHT = 260, BELOW = 66, INSET = 10 };
 enum {
-    NARROWEST_PANEL = 310,
-    NARROWEST_PAGE = 840,
+    NARROWEST_PANEL = 345,
+    NARROWEST_PAGE = 880,
     WIDEST_ENTRY = 280,
     ENTRY_HEIGHT = 20,
     SAMPLE = 28
 };
-enum { LETTER = 7, TICK_LABEL = 52, MOST_TICKS = 10 };
+enum { LETTER = 7, TICK_LABEL = 50, MOST_TICKS = 10 };
 
 /* The drawing has its own background, so it is legible on any page. A dark one gets a dark one. */
 static const char style[] =
@@ -182,7 +183,7 @@ static int entry_width(const plot *self) {
     size_t longest = 0;
     for (int line = 0; line < self->line_count; line++)
         longest = MAX(longest, strlen(self->lines[line]));
-    return (int)MIN(SAMPLE + 2 * INSET + longest * LETTER, (size_t)WIDEST_ENTRY);
+    return (int)MIN(SAMPLE + 3 * INSET + longest * LETTER, (size_t)WIDEST_ENTRY);
 }
 
 static void draw_legend(const plot *self, FILE *out, int entry, int columns) {
@@ -200,7 +201,7 @@ static int by_size(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-void plot_draw(const plot *self, FILE *out) {
+static void draw(const plot *self, FILE *out) {
     int panel_width = MAX(NARROWEST_PANEL, NARROWEST_PAGE / self->panel_count);
     int inner = panel_width * self->panel_count, entry = entry_width(self);
     int rows = (self->line_count + inner / entry - 1) / (inner / entry);
@@ -222,4 +223,11 @@ void plot_draw(const plot *self, FILE *out) {
     }
     draw_legend(self, out, entry, inner / entry);
     fputs("</svg>\n", out);
+}
+
+exit_code plot_save(const plot *self, const char *path) {
+    draft made;
+    CLI_TRY(draft_open(path, &made));
+    draw(self, made.file);
+    return draft_finish(&made);
 }

@@ -2,8 +2,7 @@
 #ifndef ALLFOLD_CLI_PLOT_H
 #define ALLFOLD_CLI_PLOT_H
 
-#include <stdbool.h>
-#include <stdio.h>
+#include "cli/cli.h"
 
 typedef enum plot_unit {
     PLOT_SECONDS,
@@ -31,7 +30,7 @@ typedef struct plot {
     int panel_count, line_count, point_count;
 } plot;
 
-/* Sorts the points by size. */
-void plot_draw(const plot *self, FILE *out);
+/* Sorts the points by size. A failure leaves an old file as it was. */
+exit_code plot_save(const plot *self, const char *path);
 
 #endif

@@ -4,15 +4,16 @@ import importlib.util
 import json
 import os
 import sys
+from xml.etree import ElementTree
 
 import harness
 
 COMPARE = harness.SOURCE / "bench/compare"
 sys.path.insert(0, str(COMPARE))
-import floors  # noqa: E402
-import gpu  # noqa: E402
 import report  # noqa: E402
 from contenders import Contender  # noqa: E402
+from gpu import command as gpu  # noqa: E402
+from host import chart, floors  # noqa: E402
 from measure import Figures  # noqa: E402
 from scenarios import (  # noqa: E402
     BARE_WAYS,
@@ -137,6 +138,46 @@ class Runs(harness.Case):
         for row in spoilt[:2]:
             self.assertIn("gave 1 wrong elements at 65536 bytes", row["error"])
         self.assertEqual(len(spoilt[2]["time_us"]), 2)
+
+
+class Chart(harness.Case):
+    def stored(self, scenario, processor="Xeon(R)"):
+        times = {ORDINARY: [1, 8], "MPI 4.1": [2, 8], "MPI 4.1, tuned": [8, 4], "Other 1": [4, 4]}
+        rows = [
+            {"name": name, "role": "peer", "rounds_us": [[time] for time in by_size]}
+            for name, by_size in times.items()
+        ]
+        rows[0]["role"] = "allfold"
+        file = self.folder() / "run.json"
+        scenarios = {scenario: {"sizes": [8, 1024], "rows": rows}}
+        file.write_text(json.dumps({"machine": processor, "scenarios": scenarios}))
+        return file
+
+    def draw(self, file, *options, **keywords):
+        words = ["--build", self.folder(), "--cache", self.folder(), "--plot", file, *options]
+        return self.execute(sys.executable, "-B", COMPARE / "main.py", *words, **keywords)
+
+    def test_a_peer_is_drawn_at_its_best_and_a_loss_is_shown(self):
+        self.assertEqual(
+            chart.stored_panels([self.stored("2")])["2"].lines,
+            {ORDINARY: {8: 2, 1024: 0.5}, "MPI": {8: 1, 1024: 1}, "Other": {8: 0.5, 1024: 1}},
+        )
+
+    def test_stored_runs_make_one_chart_in_which_text_stays_text(self):
+        file = self.folder() / "chart.svg"
+        self.draw(file, "--from", self.stored("16", "<a>&\x01\udcff"), self.stored("2"))
+        labels = [each.text for each in ElementTree.parse(file).findall("{*}text")]
+        self.assertLess(labels.index("2 ranks"), labels.index("16 ranks"))
+        self.assertLessEqual({"Xeon", "<a>&\ufffd\ufffd", "Other", "1/2\u00d7"}, set(labels))
+
+    def test_a_file_that_is_no_report_leaves_the_old_chart(self):
+        file = self.folder() / "chart.svg"
+        other = file.with_name("run.json")
+        for each in (file, other):
+            each.write_text("[]")
+        self.assertIn("is no report", self.draw(file, "--from", other, status=1).stderr)
+        self.assertIn("overwrite", self.draw(file, "--from", file, status=1).stderr)
+        self.assertEqual(file.read_text(), "[]")
 
 
 class Gpu(harness.Case):

@@ -8,10 +8,10 @@ import harness
 
 COMPARE = harness.SOURCE / "bench/compare"
 sys.path.insert(0, str(COMPARE))
-from aggregate_site import Service, Site  # noqa: E402
+from aggregate.site import Service, Site  # noqa: E402
 from machine import CompareError  # noqa: E402
-from network_jobs import Setting  # noqa: E402
-from network_report import Goal, Line, judge, judge_simulator  # noqa: E402
+from network.goals import Goal, Line, judge, judge_simulator  # noqa: E402
+from network.jobs import Setting  # noqa: E402
 
 
 def line(name, *rounds, predicted=None):

@@ -85,7 +85,7 @@ lint_emulator() {
 # Programs that are built against an installed library. The MPI contender needs a peer's mpi.h.
 lint_other_sources() {
     files 'examples/*.c' 'bench/compare/*.c' ':!*_mpi.c' |
-        tidy '--checks=clang-diagnostic-*' -- -std=gnu11 -D_GNU_SOURCE -Iinclude -Wall -Wextra
+        tidy '--checks=clang-diagnostic-*' -- -std=gnu11 -D_GNU_SOURCE -Iinclude -Isrc -Wall -Wextra
 }
 
 command_lint() {

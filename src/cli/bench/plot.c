@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "cli/bench/bench.h"
-#include "cli/draft.h"
 
 enum { PANEL_TIME, PANEL_BANDWIDTH, PANELS };
 
@@ -16,13 +15,6 @@ static int find_line(const char **lines, int *count, const char *name) {
     if (line == *count)
         lines[(*count)++] = name;
     return line;
-}
-
-static exit_code save(const plot *drawing, const char *path) {
-    draft made;
-    CLI_TRY(draft_open(path, &made));
-    plot_draw(drawing, made.file);
-    return draft_finish(&made);
 }
 
 exit_code report_plot(const bench_request *request, int ranks, const bench_result *results,
@@ -45,7 +37,7 @@ exit_code report_plot(const bench_request *request, int ranks, const bench_resul
         drawing.points[drawing.point_count++] =
             (plot_point){PANEL_BANDWIDTH, line, bytes, bytes / each->seconds};
     }
-    exit_code code = save(&drawing, request->plot);
+    exit_code code = plot_save(&drawing, request->plot);
     free(drawing.points);
     return code;
 }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from statistics import median
 
-from network_jobs import Setting
+from network.jobs import Setting
 from report import Verdict, ratio, table, time_text
 
 SIMULATOR_LIMIT = 0.15

@@ -4,13 +4,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from statistics import median
 
-from aggregate_report import Result
-from aggregate_site import Bench, Service, Site
+from aggregate.result import Result
+from aggregate.site import Bench, Service, Site
 from contenders import Variant
 from machine import CompareError
-from network import SMALL_CALLS, interleave
-from network_jobs import Entrants, Entry, Setting
-from network_report import Goal, Line, judge
+from network.command import SMALL_CALLS, interleave
+from network.goals import Goal, Line, judge
+from network.jobs import Entrants, Entry, Setting
 from report import ratio, size_name, time_text
 from scenarios import ORDINARY
 

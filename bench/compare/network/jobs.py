@@ -5,12 +5,13 @@ import sys
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-from contenders import SOURCES, Contender, Variant, compile_contender
+from contenders import PROJECT, Contender, Variant, compile_contender
 from machine import output
 from peers import Mpi
 from scenarios import ORDINARY
 
-TOOLS = SOURCES.parents[1] / "tools"
+TOOLS = PROJECT / "tools"
+HERE = Path(__file__).resolve().parent
 MTU = 1500
 STACK_US = 10  # through the kernel, from one namespace's socket to another's
 
@@ -144,7 +145,7 @@ class Entrants:
     def gloo(self, setting: Setting) -> list[Entry]:
         if not self._torch:
             return []
-        command = [*setting.command(), self._torch, str(SOURCES / "gloo_rank.py")]
+        command = [*setting.command(), self._torch, str(HERE / "gloo_rank.py")]
         env = {"GLOO_SOCKET_IFNAME": setting.devices} | setting.notice(4 * setting.ranks)
         return [make_entry("Gloo", "peer", setting, command, env)]
 
@@ -168,7 +169,7 @@ def _probe(setting: Setting) -> tuple[float, float]:
     """A thread delays a cluster's packets, one after another. In microseconds: a link's latency,
     and what a message costs that thread."""
     command = replace(setting, hosts=2, per_host=1).command()
-    command += [sys.executable, "-BS", str(SOURCES / "network_probe.py")]
+    command += [sys.executable, "-BS", str(HERE / "probe.py")]
     one, further = map(float, output("the probe", command).split())
     return max(one - further, 1000 * setting.delay_ms), further
 

@@ -19,7 +19,7 @@ import machine
 from contenders import Contender, Variant
 from job import Job
 from machine import CompareError
-from network_jobs import MTU, TOOLS, Entrants, Entry, Setting, make_entry
+from network.jobs import MTU, TOOLS, Entrants, Entry, Setting, make_entry
 
 sys.path.append(str(TOOLS))
 

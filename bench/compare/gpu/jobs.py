@@ -94,7 +94,7 @@ class Peer:
         }
         with self._log.open("a") as log:
             process = subprocess.Popen(
-                [sys.executable, Path(__file__).with_name("gpu_rank.py"), *map(str, words)],
+                [sys.executable, Path(__file__).with_name("rank.py"), *map(str, words)],
                 env=_environment() | settings,
                 bufsize=0,
                 stdin=subprocess.PIPE,

@@ -14,23 +14,23 @@ from pathlib import Path
 
 import machine
 import measure
-import network_report
-import network_scale
+import network.goals
+import network.scale
 import peers
 import report
 import typed
 from contenders import Lineup, Variant, compile_start_up
 from job import Job
 from machine import CompareError, say
-from network_jobs import Entrants, Entry, Setting
-from network_report import Goal, Line
+from network.goals import Goal, Line
+from network.jobs import Entrants, Entry, Setting
 from scenarios import MIB, ORDINARY, SCENARIOS, SIZES
 
 ROWS = ("4", "8", "rails", "unequal", "ranks", "delay", "slowed", "loopback", "scale")
 SMALL_CALLS = 15  # a turn; one of a large message is a single call
 
 Plan = tuple[str, list[Entry], list[Goal]]
-Outcome = network_report.Result | network_scale.Result | report.Summary
+Outcome = network.goals.Result | network.scale.Result | report.Summary
 
 
 def make_parser(flag: str, purpose: str | None, rows: Sequence[str]) -> argparse.ArgumentParser:
@@ -193,9 +193,7 @@ def interleave(
     return lines
 
 
-def _on_clusters(
-    row: str, entrants: Entrants, options: argparse.Namespace
-) -> network_report.Result:
+def _on_clusters(row: str, entrants: Entrants, options: argparse.Namespace) -> network.goals.Result:
     title, entries, goals = _plan(row, entrants, options)
     lines = interleave(entries, options.rounds)
     variants = tuple(variant.name for variant in options.variant)
@@ -205,9 +203,9 @@ def _on_clusters(
         if line.role == "allfold" and is_simulated and not line.error:
             line.algorithm, seconds = entrants.predict(line.setting)
             line.predicted_us = seconds * 1e6
-    verdicts = [network_report.judge(title, lines, goal) for goal in goals]
-    verdicts.append(network_report.judge_simulator(title, lines))
-    return network_report.Result(title, lines, verdicts)
+    verdicts = [network.goals.judge(title, lines, goal) for goal in goals]
+    verdicts.append(network.goals.judge_simulator(title, lines))
+    return network.goals.Result(title, lines, verdicts)
 
 
 def _loopback(lineup: Lineup, options: argparse.Namespace) -> report.Summary:
@@ -222,7 +220,7 @@ def _compare(options: argparse.Namespace, folder: Path) -> bool:
     mpis = [m for m in peers.find(options.peers, options.cache.resolve()) if m.family == "openmpi"]
     lineup = Lineup(build, folder, mpis, options.variant)
     entrants = Entrants(build, folder, mpis, _find_torch(options))
-    obstacle = network_scale.obstacle(options.congestion)
+    obstacle = network.scale.obstacle(options.congestion)
     outcomes: dict[str, Outcome] = {}
     described = f"{machine.describe()}, TCP with {options.congestion} on clusters"
     texts, failed = [f"# allfold on a network\n\n{described}.\n"], False
@@ -240,11 +238,11 @@ def _compare(options: argparse.Namespace, folder: Path) -> bool:
                 v.name: v.environment for v in [Variant(ORDINARY, False, {}), *options.variant]
             }
             program = compile_start_up(build, folder)
-            outcomes[row] = scale = network_scale.measure(program, options.congestion, variants)
-            texts.append(network_scale.markdown(scale))
+            outcomes[row] = scale = network.scale.measure(program, options.congestion, variants)
+            texts.append(network.scale.markdown(scale))
         else:
             outcomes[row] = result = _on_clusters(row, entrants, options)
-            texts.append(network_report.markdown(result))
+            texts.append(network.goals.markdown(result))
             failed |= any(line.error for line in result.lines)
         say(f"the row '{row}' took {time.monotonic() - start:.0f} s")
         while texts and not options.json:

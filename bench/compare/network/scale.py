@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from machine import CompareError, processors
-from network_jobs import TOOLS
+from network.jobs import TOOLS
 from report import Verdict, table
 
 sys.path.append(str(TOOLS))

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from statistics import median
 
-from aggregate_report import Result
-from aggregate_site import Bench, Service, Site, running
+from aggregate.result import Result
+from aggregate.site import Bench, Service, Site, running
 from machine import CompareError
 from report import Verdict, size_name, time_text
 from scenarios import KIB, MIB

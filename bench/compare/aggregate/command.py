@@ -9,27 +9,27 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-import aggregate_calls
-import aggregate_core
-import aggregate_watched
+import aggregate.calls
+import aggregate.core
+import aggregate.watched
 import machine
-import network
-import network_scale
+import network.command
+import network.scale
 import report
-from aggregate_report import Result, markdown
-from aggregate_site import Bench
+from aggregate.result import Result, markdown
+from aggregate.site import Bench
 from contenders import compile_allfold
 from machine import CompareError, say
-from network_jobs import Entrants, Setting
+from network.jobs import Entrants, Setting
 
 ROWS: dict[str, Callable[[Bench], Result]] = {
-    "f32": aggregate_calls.f32,
-    "bf16": aggregate_calls.bf16,
-    "delay": aggregate_calls.delay,
-    "shares": aggregate_watched.shares,
-    "core": aggregate_core.core,
-    "memory": aggregate_watched.memory,
-    "kill": aggregate_watched.kill,
+    "f32": aggregate.calls.f32,
+    "bf16": aggregate.calls.bf16,
+    "delay": aggregate.calls.delay,
+    "shares": aggregate.watched.shares,
+    "core": aggregate.core.core,
+    "memory": aggregate.watched.memory,
+    "kill": aggregate.watched.kill,
 }
 
 
@@ -51,7 +51,7 @@ def _compare(options: argparse.Namespace, folder: Path) -> bool:
     base = Setting(8, options.size, mbit=options.mbit, congestion=options.congestion)
     entrants = Entrants(build, folder, [], None)
     bench = Bench(build, folder, base, options.rounds, entrants, options.variant)
-    obstacle = network_scale.obstacle(options.congestion)
+    obstacle = network.scale.obstacle(options.congestion)
     described = f"{machine.describe()}, TCP with {options.congestion} on clusters"
     if not options.json:
         print(f"# allfold with an aggregation service\n\n{described}.\n", flush=True)
@@ -74,7 +74,9 @@ def _compare(options: argparse.Namespace, folder: Path) -> bool:
 
 
 def compare() -> bool:
-    options = network.parse(network.make_parser("--aggregate", __doc__, list(ROWS)), list(ROWS))
+    options = network.command.parse(
+        network.command.make_parser("--aggregate", __doc__, list(ROWS)), list(ROWS)
+    )
     for name in [name for name in os.environ if name.startswith("ALLFOLD_")]:
         say(f"ignoring {name}: the targets are for the defaults; see --variant")
         del os.environ[name]

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import typed
-from gpu_jobs import Allfold, Peer, Setting
+from gpu.jobs import Allfold, Peer, Setting
 from machine import CompareError, say
 
 CAVEAT = """\

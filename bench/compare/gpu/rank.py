@@ -1,4 +1,4 @@
-"""One rank of NCCL or Gloo, through PyTorch. It sleeps between the turns that gpu_jobs.py gives it.
+"""One rank of NCCL or Gloo, through PyTorch. It sleeps between the turns that jobs.py gives it.
 
 A turn is a line "BYTES CALLS" on standard input. The answer, "SECONDS WRONG", goes to a descriptor
 of its own, since the libraries write to standard output.

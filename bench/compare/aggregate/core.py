@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from statistics import median
 
 import machine
-from aggregate_report import Result
-from aggregate_site import Bench
+from aggregate.result import Result
+from aggregate.site import Bench
 from machine import CompareError
 from report import Verdict, ratio, size_name
 from scenarios import KIB

@@ -1,0 +1,1 @@
+"""./dev compare --aggregate: the aggregation service."""

@@ -1,0 +1,1 @@
+"""./dev compare --gpu: processes that share a GPU."""

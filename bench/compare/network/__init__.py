@@ -1,0 +1,1 @@
+"""./dev compare --network: all-reduce on test clusters."""
