@@ -191,6 +191,13 @@ class Command(harness.Case):
         done = self.execute(*TOOL, "--at", "0", "cot 1", "--", "sleep", "100", status=2)
         self.assertIn('"cot" is not a request', done.stderr)
 
+    def test_without_the_tun_device_delay_is_unavailable_and_no_failure(self):
+        self.cluster("delay 1ms")
+        hide = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else []), "sh", "-c"]
+        hide += ['mount -t tmpfs none /dev/net && exec "$@"', "sh"]
+        done = self.execute(*hide, *TOOL, "--delay", "1ms", "--", "true", status=harness.SKIPPED)
+        self.assertIn("delay needs /dev/net/tun", done.stderr)
+
     def test_sigkill_leaves_nothing_not_even_a_daemon(self):
         marker = f"MARK_{os.getpid()}_"
         outside = ["cat", "/proc/self/mounts", "/etc/hosts", "/proc/sys/kernel/hostname"]

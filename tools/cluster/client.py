@@ -12,14 +12,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cluster.layout import FOLDER, ClusterError, Layout, Nic
+from cluster.layout import FOLDER, ClusterError, Layout, Nic, UnavailableError
 
 FIRST_PORT = 29400
 Words = Sequence[str | os.PathLike[str]]
-
-
-class UnavailableError(ClusterError):
-    """This machine or this user cannot make a cluster; tests skip with the message."""
 
 
 class Traffic(NamedTuple):
@@ -33,6 +29,8 @@ def ask(root: str, request: str) -> str:
         line.connect(f"{root}{FOLDER}/control")
         line.send(request.encode(errors="replace") + b"\n")
         status, _, text = line.recv(1 << 16).decode().partition(" ")
+    if status == "unavailable":
+        raise UnavailableError(text)
     if status != "ok":
         raise ClusterError(text or "the cluster has ended")
     return text

@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 
 from cluster import kernel
-from cluster.layout import Layout, Nic
+from cluster.layout import Layout, Nic, UnavailableError
 
 TUNSETIFF, TUNSETOFFLOAD = 0x400454CA, 0x400454D0
 TAP_WITH_OFFLOAD_HEADER = 0x0002 | 0x1000 | 0x4000
@@ -22,7 +22,10 @@ MOST_HELD = 16384  # frames; more are dropped, as by a full switch
 
 
 def _open_tap(name: str) -> int:
-    tap = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
+    try:
+        tap = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
+    except OSError as error:
+        raise UnavailableError(f"delay needs /dev/net/tun: {error.strerror}") from None
     fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", name.encode(), TAP_WITH_OFFLOAD_HEADER))
     fcntl.ioctl(tap, TUNSETOFFLOAD, CHECKSUMS_AND_SEGMENTS)
     return tap

@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 
 from cluster import hosts
-from cluster.layout import FOLDER, ClusterError, Layout
+from cluster.layout import FOLDER, ClusterError, Layout, UnavailableError
 from cluster.switch import Switch
 
 LONGEST_REQUEST = 4096
@@ -22,6 +22,8 @@ def answer(switch: Switch, caller: socket.socket) -> None:
         if len(request) > LONGEST_REQUEST:
             raise ClusterError(f"a request has at most {LONGEST_REQUEST} bytes")
         reply = "ok " + switch.obey(request.decode(errors="replace"))
+    except UnavailableError as error:
+        reply = f"unavailable {error}"
     except (ClusterError, OSError) as error:
         reply = f"error {error}"
     caller.send(reply.encode())

@@ -14,6 +14,10 @@ class ClusterError(Exception):
     """A request that makes no sense, or that the kernel refused."""
 
 
+class UnavailableError(ClusterError):
+    """This machine or this user cannot make a cluster; tests skip with the message."""
+
+
 def _quantity(text: str, units: dict[str, float], low: float, high: float, takes: str) -> float:
     found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(\S*)", text.strip().lower())
     if found and found[2] in units and low <= float(found[1]) * units[found[2]] <= high:
