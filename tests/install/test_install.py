@@ -70,8 +70,11 @@ class Installed(harness.Case):
         symbols = [
             s for s in symbols if not re.fullmatch(r"allfold_private_\w+@@ALLFOLD_PRIVATE", s)
         ]
+        version = re.findall(r"\d+", self.execute(self.command, "--version").stdout)
         for symbol in symbols:
             self.assertRegex(symbol, r"^allfold_\w+@@?ALLFOLD_\d+\.\d+$")
+            node = symbol.rpartition("_")[2].split(".")
+            self.assertLessEqual([*map(int, node)], [*map(int, version)], f"{symbol} is too new")
         headers = "".join(path.read_text() for path in self.prefix.glob("include/*.h"))
         declared = re.findall(r"^(?!typedef)\w[\w *]*\b(allfold_\w+)\(", headers, re.MULTILINE)
         self.assertEqual({symbol.partition("@")[0] for symbol in symbols}, set(declared))

@@ -150,6 +150,16 @@ class Layer(harness.Case):
         done = self.launch_to_fail(PROGRAM, "one_sum", layer=WRONG_LAYER)
         self.assertRegex(done.stderr, "this MPI layer is built for .*, and the program uses /")
 
+    def test_the_layer_exports_the_calls_that_it_serves_and_nothing_else(self):
+        counted = [name.replace("broadcast", "bcast") for name in COPIES]
+        counted += ["allreduce", "reduce", "scan", "exscan"]
+        counted += ["reduce_scatter", "reduce_scatter_block"]
+        names = [*counted, "barrier", "init", "init_thread"]
+        names += [f"{name}_c" for name in counted if FAMILY == "mpich"]
+        table = self.execute("nm", "-D", "--defined-only", LAYER).stdout.splitlines()
+        exported = {line.split()[-1] for line in table}
+        self.assertEqual(exported, {f"MPI_{name.capitalize()}" for name in names})
+
     def test_mpi4py_is_served(self):
         command = [sys.executable, "-m", "mpi4py", HERE / "program.py"]
         done = self.launch(2, *command, env=self.need_mpi4py())

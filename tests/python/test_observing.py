@@ -12,7 +12,9 @@ from ranks import allfold, in_children, np
 
 import harness
 
-VERSION_1 = Path(__file__).with_name("trace_version_1.json")
+
+def sample(version):
+    return Path(__file__).with_name(f"trace_version_{version}.json")
 
 
 def job(size, body, **settings):
@@ -50,6 +52,16 @@ class Record(harness.Case):
             self.assertEqual(earlier["args"]["sequence"] + 1, later["args"]["sequence"])
         return trace
 
+    def test_every_version_of_the_format_has_a_stored_sample(self):
+        file = self.folder() / "t.json"
+        with allfold.Comm() as comm:
+            comm.write_trace(file)
+        for version in range(1, self.read(file)["otherData"]["version"] + 1):
+            kept = self.read(sample(version))
+            about = kept["otherData"]
+            self.assertEqual((about["format"], about["version"]), ("allfold-trace", version))
+            self.assertTrue(calls_of(kept))
+
     def test_a_rank_that_exits_at_once_has_its_trace_in_the_format_of_version_1(self):
         folder, notes, began = self.folder(), self.folder(), time.time()
 
@@ -73,7 +85,7 @@ class Record(harness.Case):
 
         self.assertEqual(job(2, body, trace_file=f"{folder}/%r.json"), [0, -signal.SIGKILL])
         self.assertEqual(os.listdir(folder), ["0.json"])
-        trace, kept = self.read(folder / "0.json"), self.read(VERSION_1)
+        trace, kept = self.read(folder / "0.json"), self.read(sample(1))
         self.assertLessEqual(fields(kept), fields(trace))
         for call, old in zip(calls_of(trace), calls_of(kept), strict=True):
             for key in old["args"].keys() - {"start", "end"}:

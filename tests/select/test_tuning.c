@@ -1,4 +1,5 @@
 /* The file of tuned rules: reading it, judging whether it fits the job, and following it. */
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -129,6 +130,32 @@ TEST(a_file_of_format_2_opens_whole) {
     CHECK(read->trees == 1 && read->count == 2);
     CHECK(read->of[0].high == 16 && read->of[0].wanted.between_hosts == ALGORITHM_TREE);
     CHECK(read->of[1].low == 32769 && read->of[1].wanted.between_hosts == ALGORITHM_AGGREGATE);
+}
+
+/* Each line that is no comment is taken away in turn, and the file must then mean another thing. */
+static void check_that_every_line_counts(const char *sample) {
+    uint64_t whole = hash_of(sample);
+    for (const char *line = sample; *line; line = strchr(line, '\n') + 1) {
+        char rest[4096];
+        snprintf(rest, sizeof rest, "%.*s%s", (int)(line - sample), sample, strchr(line, '\n'));
+        bool is_same = load(rest) == ALLFOLD_OK && parsed.tuned.hash == whole;
+        CHECK(is_same == (*line == '#' || *line == '\n'));
+    }
+}
+
+TEST(every_format_has_a_stored_sample_that_opens_whole) {
+    for (int format = 1; format <= TUNING_FORMAT; format++) {
+        char path[PATH_MAX], heading[32], sample[4096] = "";
+        snprintf(path, sizeof path, TEST_FIXTURES "/tuning_format_%d.txt", format);
+        snprintf(heading, sizeof heading, "\nformat = %d\n", format);
+        CHECK_OK(tuning_load(path, &parsed.tuned));
+        FILE *file = fopen(path, "r");
+        size_t length = file ? fread(sample, 1, sizeof sample - 1, file) : 0;
+        CHECK(length > 0 && feof(file) && sample[length - 1] == '\n');
+        fclose(file);
+        CHECK_CONTAINS(sample, heading);
+        check_that_every_line_counts(sample);
+    }
 }
 
 /* ---- In a job ---- */
