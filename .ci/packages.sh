@@ -36,15 +36,15 @@ apt_is_ready() {
 apt_install() {
     has apt-get && { ((EUID == 0)) || has sudo; } || return
     echo "dev: installing $* with $( ((EUID == 0)) || echo 'sudo ')apt-get" >&2
-    apt_is_ready && as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
-        --no-install-recommends -o DPkg::Lock::Timeout=120 -o Acquire::Retries=1 \
-        -o Acquire::http::Timeout=15 "$@" >/dev/null
+    apt_is_ready && as_root env DEBIAN_FRONTEND=noninteractive DEBCONF_NOWARNINGS=yes \
+        apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=120 \
+        -o Acquire::Retries=1 -o Acquire::http::Timeout=15 "$@" >/dev/null
 }
 
 need_packages() {
     (($# == 0)) || apt_install "$@" ||
-        die "cannot install $*; install them, or what this system calls them, and try again." \
-            $'\n'"On Debian and Ubuntu, as root: apt-get update && apt-get install $*"
+        die "cannot install $*; install them, or what this system calls them, and try again.
+On Debian and Ubuntu, as root: apt-get update && apt-get install $*"
 }
 
 # For commands whose package has the same name.
@@ -57,7 +57,7 @@ need_commands() {
 }
 
 want_packages() {
-    apt_install "$@" || echo "dev: going on without $*; tests that need that will be skipped" >&2
+    apt_install "$@" || echo "dev: going on without $*; what needs that is left out" >&2
 }
 
 need_checkout() {
@@ -77,14 +77,18 @@ need_build_tools() {
     need_packages "${missing[@]}"
 }
 
+want_transports() {
+    has_header rdma/fabric.h || want_packages libfabric-dev
+    has_header liburing.h || want_packages liburing-dev
+}
+
 need_test_tools() {
     local PATH=$PATH:/usr/sbin:/sbin missing=()
     has python3 || missing+=(python3)
     has "${CXX:-c++}" || missing+=(g++)
     need_build_tools "${missing[@]}"
     has pkg-config || want_packages pkg-config
-    has_header rdma/fabric.h || want_packages libfabric-dev
-    has_header liburing.h || want_packages liburing-dev
+    want_transports
     has ip || want_packages iproute2
     has nft || want_packages nftables
     if [[ $(uname -m) != aarch64 ]]; then

@@ -12,7 +12,7 @@ set(waiting_tests aggregate_calls aggregate_edges aggregate_faults cluster_jobs 
     startup_network startup_settings striping survive waiter wires)
 
 # These start first, or one of them would end alone.
-set(long_tests collectives reduce_arm64 python_wheel torch_jobs)
+set(long_tests collectives reduce_arm64 python_wheel release_packages torch_jobs)
 
 # allfold_schedule(TEST...)
 function(allfold_schedule)

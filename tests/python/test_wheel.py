@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import harness
+from checkout import commit_copy
 
 OUTSIDE = {"PYTHONPATH": "", "LD_LIBRARY_PATH": ""}
 PROGRAM = """
@@ -38,17 +39,7 @@ class Wheel(harness.Case):
         if Wheel.wheel:
             return
         source = WORK / "source"
-        generated = shutil.ignore_patterns(".git", "build*", "__pycache__", ".*_cache")
-        shutil.copytree(
-            harness.SOURCE,
-            source,
-            symlinks=True,
-            ignore=lambda at, names: generated(at, names) if Path(at) == harness.SOURCE else [],
-        )
-        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
-        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
-            self.execute(*git, *step)
-        commit = self.execute(*git, "rev-parse", "HEAD").stdout.strip()
+        commit = commit_copy(self, source)
         # pip keeps the wheel that it builds from a commit.
         url, cache = f"git+file://localhost{source}@{commit}", WORK / "cache"
         self.pip_install(self.environment("from_git"), "--cache-dir", cache, url)

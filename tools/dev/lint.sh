@@ -60,7 +60,7 @@ lint_types() {
 }
 
 lint_shell() {
-    files '*.sh' dev .ci/run | xargs shellcheck --external-sources
+    files '*.sh' dev .ci/run tools/abi | xargs shellcheck --external-sources
 }
 
 # The tests' own build, so that they need not compile it all again.
