@@ -18,7 +18,7 @@ enum {
     ENTRY_HEIGHT = 20,
     SAMPLE = 28
 };
-enum { LETTER = 7, TICK_LABEL = 50, MOST_TICKS = 10 };
+enum { LETTER = 7, TICK_LABEL = 54, MOST_TICKS = 10 };
 
 /* The drawing has its own background, so it is legible on any page. A dark one gets a dark one. */
 static const char style[] =
