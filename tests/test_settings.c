@@ -27,7 +27,7 @@ TEST(names_and_values_take_any_case_and_spacing) {
 }
 
 TEST(a_list_of_gpu_paths_keeps_the_hosts_transports) {
-    const int64_t hosts = ALLOW_SHM | ALLOW_TCP | ALLOW_RDMA | ALLOW_URING;
+    const int64_t hosts = ALLOW_SHM | ALLOW_TCP | ALLOW_RDMA | ALLOW_URING | ALLOW_NETWORKS;
     CHECK(number_of(SETTING_TRANSPORTS, "transports=host_staged") == (ALLOW_HOST_STAGED | hosts));
     CHECK(number_of(SETTING_TRANSPORTS, "transports=cuda_ipc") ==
           (ALLOW_CUDA_IPC | ALLOW_NVLINK | ALLOW_PCIE_P2P | hosts));

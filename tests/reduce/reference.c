@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-const type_facts reference_types[DTYPE_COUNT] = {
+const type_facts reference_types[] = {
     [ALLFOLD_I8] = {SIGNED, 1, 1, 1, 0, 0},        [ALLFOLD_U8] = {UNSIGNED, 1, 1, 1, 0, 0},
     [ALLFOLD_I16] = {SIGNED, 2, 2, 2, 0, 0},       [ALLFOLD_U16] = {UNSIGNED, 2, 2, 2, 0, 0},
     [ALLFOLD_I32] = {SIGNED, 4, 4, 4, 0, 0},       [ALLFOLD_U32] = {UNSIGNED, 4, 4, 4, 0, 0},
@@ -16,6 +16,9 @@ const type_facts reference_types[DTYPE_COUNT] = {
     [ALLFOLD_I32_INDEX] = {SIGNED, 4, 8, 8, 4, 0}, [ALLFOLD_I64_INDEX] = {SIGNED, 8, 16, 16, 8, 0},
     [ALLFOLD_F32_INDEX] = {REAL, 4, 8, 8, 4, 23},  [ALLFOLD_F64_INDEX] = {REAL, 8, 16, 16, 8, 52},
 };
+
+_Static_assert(sizeof reference_types / sizeof *reference_types == DTYPE_COUNT,
+               "a new type needs a row above: the reference takes nothing from the library");
 
 bool reference_takes(allfold_dtype dtype, allfold_op op) {
     const type_facts *type = &reference_types[dtype];

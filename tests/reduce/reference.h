@@ -15,7 +15,7 @@ typedef struct type_facts {
     int fraction_bits; /* of a real */
 } type_facts;
 
-extern const type_facts reference_types[DTYPE_COUNT];
+extern const type_facts reference_types[];
 
 bool reference_takes(allfold_dtype dtype, allfold_op op);
 
