@@ -38,9 +38,9 @@ package_wheel() {
     local options
     need_package_tools
     need_python "$root/python"
-    CMAKE_BUILD_PARALLEL_LEVEL=$jobs "$python" -m pip wheel --disable-pip-version-check --no-deps \
-        --wheel-dir "$made" "${options[@]/#/--config-settings=cmake.args=}" \
-        "${@/#/--config-settings=cmake.args=}" . >&2
+    options+=("$@")
+    CMAKE_ARGS="${options[*]@Q} ${CMAKE_ARGS:-}" CMAKE_BUILD_PARALLEL_LEVEL=$jobs \
+        "$python" -m pip wheel --disable-pip-version-check --no-deps --wheel-dir "$made" . >&2
 }
 
 # Prints the package's path, and nothing else, on standard output.
