@@ -136,8 +136,8 @@ static bool parse_trees(const setting_row *row, char *string, int64_t *count) {
 
 /* ---- What a row may take ---- */
 
-#define PARSED(what, parser) .accepts = what, .parse = parser
-#define TEXT(what) .accepts = what
+#define PARSED(what, parser) .accepts = (what), .parse = (parser)
+#define TEXT(what) .accepts = (what)
 #define SECRET TEXT("any text"), .secret = true
 #define SWITCH_WORDS "1, on, true or yes, or 0, off, false or no"
 #define SWITCH PARSED(SWITCH_WORDS, parse_switch)
@@ -165,7 +165,7 @@ _Static_assert(MAX_RANKS == 65536 && AGG_MOST_TREES == 16 && AGG_MOST_TEAMS == 8
 
 const setting_row setting_rows[SETTING_COUNT] = {
 #define SETTING(id, typed, meaning, ...)                                                           \
-    {.name = #id, .fallback = typed, .help = meaning, __VA_ARGS__},
+    {.name = #id, .fallback = (typed), .help = (meaning), __VA_ARGS__},
 #include "base/settings.def"
 #undef SETTING
 };

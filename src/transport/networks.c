@@ -1,20 +1,19 @@
 /* The transports between hosts, and which of them a pair of ranks uses. */
 #include "transport/networks.h"
 
-/* Only the kinds of transport that join hosts have a network. */
-#define IF_FABRIC(...) __VA_ARGS__
-#define IF_SOCKETS(...) __VA_ARGS__
-#define IF_GPU_PATH(...)
-#define IF_IN_HOST(...)
-#define IF_WAY(...)
-
-#define DECLARE(id, name, kind) IF_##kind(extern const network name##_network;)
-EACH_TRANSPORT(DECLARE)
-
-/* The build gives this name to the networks that it leaves out. */
+/* It stands for transports within a host, and the build gives its name to those left out. */
 const network absent_network = {NULL, NULL};
 
-#define ENTER(id, name, kind) IF_##kind([TRANSPORT_##id] = &name##_network, )
+#define NETWORK_OF_FABRIC(name) name##_network
+#define NETWORK_OF_SOCKETS(name) name##_network
+#define NETWORK_OF_GPU_PATH(name) absent_network
+#define NETWORK_OF_IN_HOST(name) absent_network
+#define NETWORK_OF_WAY(name) absent_network
+
+#define DECLARE(id, name, kind) extern const network NETWORK_OF_##kind(name);
+EACH_TRANSPORT(DECLARE)
+
+#define ENTER(id, name, kind) &NETWORK_OF_##kind(name),
 static const network *const table[TRANSPORT_COUNT] = {EACH_TRANSPORT(ENTER)};
 
 static uint32_t allowed_by(const settings *values) {
