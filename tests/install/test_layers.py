@@ -1,4 +1,4 @@
-"""Includes follow the order of the layers, and docs/architecture.md names what the tree has."""
+"""The source's layout: the order of the layers, no unread setting, and architecture.md's names."""
 
 import re
 import tempfile
@@ -89,6 +89,15 @@ class Layers(harness.Case):
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 (root / name).write_text(f" #  include {included}\n")
             self.assertCountEqual([line.split()[0] for line in find_breaches(root)], breaches)
+
+
+class Settings(harness.Case):
+    def test_every_setting_is_read(self):
+        src = harness.SOURCE / "src"
+        rows = re.findall(r"^SETTING\((\w+)", (src / "base/settings.def").read_text(), re.MULTILINE)
+        code = "".join(path.read_text() for path in src.rglob("*.[ch]"))
+        self.assertIn("TIMEOUT", rows)
+        self.assertEqual(set(rows) - set(re.findall(r"\bSETTING_(\w+)", code)), set())
 
 
 class Page(harness.Case):
