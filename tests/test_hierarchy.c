@@ -112,6 +112,13 @@ TEST(every_pair_of_algorithms_is_right_or_objected_to) {
     CHECK(proved > ALGORITHM_COUNT);
 }
 
+/* Between the hosts of a switch, a ring goes up and recursive doubling comes down. */
+TEST(a_ring_and_a_butterfly_between_the_same_ranks_have_lanes_enough) {
+    recipe named = {ALGORITHM_HIERARCHICAL, ALGORITHM_MESH, ALGORITHM_RECURSIVE_DOUBLING};
+    for (int trial = 0; trial < (TEST_SANITIZED ? 20 : 300); trial++)
+        prove_somewhere(named, ALLFOLD_ALLREDUCE, false, trial);
+}
+
 /* Steps of many chunks fill their links, which would deadlock a mesh or a ring. Slow links make
  * algorithms take other ways. */
 TEST(every_algorithm_copes_with_many_chunks_for_each_of_its_own) {

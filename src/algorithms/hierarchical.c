@@ -52,6 +52,12 @@ static place carried_to(const hierarchy *self, const rank_group *group) {
     return rounds_in(self, group) ? self->rounded : self->carried;
 }
 
+/* Recursive doubling has no way up, so it comes down after a ring between the same ranks. It sends
+ * from one lane to another, and must keep off the ring's lanes, as a host's phases do. */
+static const uint8_t *choose_lanes(stage now, bool on_one_host, algorithm_id id) {
+    return lanes[now][on_one_host || (now == STAGE_DOWN && id == ALGORITHM_RECURSIVE_DOUBLING)];
+}
+
 static phase describe(const hierarchy *self, const rank_group *group, stage now, int rail) {
     const group_tree *tree = &self->tree;
     bool lowest = group_is_lowest(group), on_one_host = group_is_on_one_host(tree, group);
@@ -75,7 +81,7 @@ static phase describe(const hierarchy *self, const rank_group *group, stage now,
                   : last          ? output
                                   : self->kept,
         .rounds = rounds_in(self, group),
-        .lanes = lanes[now][on_one_host],
+        .lanes = choose_lanes(now, on_one_host, id),
         .streams = hierarchical_streams(id, self->collectives[now]),
         /* Scratch cannot be mapped. Of its peers, this mesh uses only the caller's buffers. */
         .maps = lowest && tree->shares && id == ALGORITHM_MESH_ONE_SHOT};
