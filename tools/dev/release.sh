@@ -23,7 +23,7 @@ build_without() {
     CC=$1 CXX=$2 build_tests "$directory" -DALLFOLD_WERROR=ON \
         -DCMAKE_C_FLAGS_RELEASE="-O0 -DREDUCE_SHARE_LOOPS" -DCMAKE_CXX_FLAGS_RELEASE=-O0 \
         -U ALLFOLD_NVCC -U ALLFOLD_MPICC -U 'LIBFABRIC_*' -U '*URING' -U 'NCCL_*' -U '*PMIX*' \
-        -U 'CMAKE_DISABLE_FIND_*' "${@:3}"
+        -U PKG_CONFIG_EXECUTABLE -U 'CMAKE_DISABLE_FIND_*' "${@:3}"
     "$directory/bin/allfold" bench -n 2 --sizes 8,1M | tail -n 1
 }
 
@@ -36,7 +36,7 @@ check_optional() {
         -DALLFOLD_MPICC=mpicc.openmpi
         -DALLFOLD_MPICC=mpicc.mpich
         -DALLFOLD_MPICC=
-        -DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON # and with it, PMIx
+        -DPKG_CONFIG_EXECUTABLE=OFF # and with it, PMIx
         -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON
         -DNCCL_HEADER_DIR=OFF
     )
