@@ -11,8 +11,8 @@ make_minimal_root() {
     echo "dev: installing Debian $suite into $1" >&2
     debootstrap --variant=minbase "$suite" "$1" ${MIRROR:+"$MIRROR"} >/dev/null
     # It reaches the registries as this machine does.
-    apt-config dump | grep -iE '^Acquire::(Check-|https?::Proxy)' >"$1/etc/apt/apt.conf.d/50outer" ||
-        true
+    apt-config dump | grep -iE '^Acquire::(Check-|https?::Proxy)' \
+        >"$1/etc/apt/apt.conf.d/50outer" || true
     cp /etc/hosts "$1/etc/hosts"
     cp "${PIP_CERT:-/etc/ssl/certs/ca-certificates.crt}" "$1/etc/outer-certificates.crt"
     in_root "$1" root useradd --create-home newcomer
