@@ -153,7 +153,8 @@ static char *make_output(size_t bytes, bool is_trapped) {
     return trap - bytes / 2;
 }
 
-enum { KILLED, READS_AN_AREA, READS_A_SLOT, READER_VARIANTS };
+/* From READS_A_TRADE on each rank sleeps in turn, since the slots are in the lower one's heap. */
+enum { KILLED, READS_AN_AREA, READS_A_SLOT, READS_A_TRADE, READER_VARIANTS = READS_A_TRADE + SIZE };
 
 static void read_late(int rank) {
     allfold_comm *comm = join_with(NULL);
@@ -164,7 +165,12 @@ static void read_late(int rank) {
     char *data = make_output(bytes, rank == sleeper);
     if (rank == root)
         memset(data, 7, bytes);
-    allfold_status status = allfold_broadcast(comm, data, data, bytes, ALLFOLD_U8, root, NULL);
+    static char blocks[(size_t)SIZE * 64 * KIB];
+    memset(blocks, 7, sizeof blocks);
+    allfold_status status =
+        variant >= READS_A_TRADE
+            ? allfold_scatter(comm, blocks, data, bytes, ALLFOLD_U8, root, NULL)
+            : allfold_broadcast(comm, data, data, bytes, ALLFOLD_U8, root, NULL);
     for (size_t i = 0; i < bytes && status == ALLFOLD_OK; i++)
         CHECK_THAT(data[i] == 7, "byte %zu is %d", i, data[i]);
     if (rank == sleeper) {

@@ -23,6 +23,9 @@ static size_t header_bytes(int counters) {
     return round_up(sizeof(box) + (size_t)counters * sizeof(box_counter), CACHE_SETS_BYTES);
 }
 
+_Static_assert((int)BOX_SLOT_BYTES <= (int)TRADE_SLOT_BYTES,
+               "any message fits a slot of the trade");
+
 size_t box_bytes(int counters) {
     return header_bytes(counters) + CACHE_SETS_BYTES + RING_BYTES;
 }
@@ -81,19 +84,31 @@ box_range box_find_unread(box_end *self) {
     return (box_range){self->ring + all.first, self->ring + all.end};
 }
 
+unsigned box_find_unread_trades(box_end *self) {
+    unsigned unread = 0;
+    box_refresh(self, 0);
+    for (uint32_t age = 1; age <= MIN(self->next - self->released, BOX_CELLS); age++) {
+        uint32_t offset = self->shared->cells[(self->next - age) % BOX_CELLS].offset;
+        if (offset >= BOX_TRADED)
+            unread |= 1U << (offset - BOX_TRADED);
+    }
+    return unread;
+}
+
 /* Takes the pages for a whole round of messages in one call, and lets a reader map many in one
  * fault. Otherwise each of a link's first messages would fault on both sides, which in a virtual
  * machine takes far longer than the call. An older kernel refuses, and nothing is lost. */
-static void populate(const box_end *self, size_t first, size_t end) {
-    first -= first % CACHE_SETS_BYTES;
-    madvise((char *)self->shared + first, end - first, MADV_POPULATE_WRITE);
+static void populate(void *base, size_t first, size_t end) {
+    char *start = (char *)base + first;
+    size_t before = (uintptr_t)start % CACHE_SETS_BYTES;
+    madvise(start - before, before + end - first, MADV_POPULATE_WRITE);
 }
 
 /* Readers still cache the next area from its last use. Taking its lines back now, while this rank
  * waits for an answer anyway, spares the next message that round trip. */
-void box_turn_area(box_end *self, size_t bytes) {
+static void turn_area(box_end *self, size_t bytes) {
     if (UNLIKELY(self->next_area == 0))
-        populate(self, 0, sizeof(box));
+        populate(self->shared, 0, sizeof(box));
     const char *area = self->shared->areas[++self->next_area % BOX_CELLS];
     for (size_t at = 0; at < bytes; at += CACHE_LINE)
         cpu_prefetch_to_write(area + at);
@@ -115,12 +130,15 @@ static int64_t time_write(char *place, bool streamed) {
 }
 
 /* Where the reader has another last-level cache, as on another die of an EPYC, taking its lines
- * back is five times slower than writing past the cache; under a common one, it is twice as quick.
- * A virtual machine is not told which holds, and its cores move, so the writer tries both now and
- * then. That changes no result. */
+ * back is three to five times slower than writing past the cache; under a common one, it is twice
+ * as quick. A virtual machine is not told which holds, and its cores move, so the writer tries both
+ * now and then. That changes no result. So short a write understates the loss: on Zen 3 it
+ * takes 1.3 times as long between dies. A Xeon's reader pays for the way through memory, so there
+ * the writer must save much more. */
 static void probe(box_end *self, char *slot) {
     int64_t cached = time_write(slot, false), streamed = time_write(slot + PROBE_BYTES, true);
-    self->votes = 2 * cached > 5 * streamed ? MIN(self->votes + 1, 3) : MAX(self->votes - 1, 0);
+    bool pays = cpu_is_amd() ? cached > streamed : 2 * cached > 5 * streamed;
+    self->votes = pays ? MIN(self->votes + 1, 3) : MAX(self->votes - 1, 0);
     self->until_probe = PROBE_INTERVAL_BYTES;
 }
 
@@ -132,7 +150,7 @@ static box_range next_slot(const box_end *self, size_t bytes) {
     return (box_range){first, first + length};
 }
 
-void *box_reserve_slot(box_end *self, size_t bytes) {
+static void *reserve_in_ring(box_end *self, size_t bytes) {
     box_range slot = next_slot(self, bytes);
     for (uint32_t age = 1; age <= self->next - self->released; age++) {
         const box_range *older = &self->slots[(self->next - age) % BOX_CELLS];
@@ -141,7 +159,7 @@ void *box_reserve_slot(box_end *self, size_t bytes) {
     }
     if (UNLIKELY(slot.end > self->populated)) {
         uint32_t end = MAX(slot.end, MIN(MAX(self->lap, 4 * (slot.end - slot.first)), RING_BYTES));
-        populate(self, self->ring + self->populated, self->ring + end);
+        populate(self->shared, self->ring + self->populated, self->ring + end);
         self->populated = end;
     }
     self->slots[self->next % BOX_CELLS] = slot;
@@ -151,4 +169,36 @@ void *box_reserve_slot(box_end *self, size_t bytes) {
     if (self->until_probe <= 0)
         probe(self, data);
     return data;
+}
+
+static void *reserve_in_trade(box_end *self, size_t bytes) {
+    if (!self->taken)
+        self->taken = BOX_TRADED + trade_take(self->trade);
+    self->reserved = self->taken;
+    char *data = trade_address(self->trade, self->taken - BOX_TRADED);
+    uint32_t *populated = &self->trade->populated[self->taken - BOX_TRADED];
+    if (UNLIKELY(bytes > *populated)) {
+        populate(data, *populated, slot_bytes(bytes));
+        *populated = (uint32_t)slot_bytes(bytes);
+    }
+    return data;
+}
+
+void *box_reserve_apart(box_end *self, size_t bytes) {
+    if (self->taken || (self->trade && self->trade->count > 0))
+        return reserve_in_trade(self, bytes);
+    if (bytes > BOX_SMALL_BYTES)
+        return reserve_in_ring(self, bytes);
+    char *data = self->shared->areas[self->next_area % BOX_CELLS];
+    self->reserved = (uint32_t)(data - (char *)self->shared);
+    return data;
+}
+
+void box_turn(box_end *self, size_t bytes) {
+    if (self->taken)
+        self->taken = 0;
+    else if (bytes > BOX_SMALL_BYTES)
+        self->last = self->slots[(self->next - 1) % BOX_CELLS];
+    else
+        turn_area(self, bytes);
 }

@@ -1,7 +1,8 @@
 /* A queue in shared memory with one writer and any number of readers.
  *
  * Every word has one writer. A message is announced in a cell, and its data follows in the same
- * cache line, or lies in a small area or in a slot that is cut from a ring. */
+ * cache line, or lies in a small area, in a slot that changes hands with it (see trade.h), or in
+ * one that is cut from a ring. */
 #ifndef ALLFOLD_TRANSPORT_SHM_BOX_H
 #define ALLFOLD_TRANSPORT_SHM_BOX_H
 
@@ -9,6 +10,7 @@
 
 #include "base/util.h"
 #include "plan/signature.h"
+#include "transport/shm/trade.h"
 
 enum {
     BOX_CELLS = 16, /* so many that the writer seldom has to look at the readers' counters */
@@ -17,6 +19,9 @@ enum {
     BOX_SLOT_BYTES = 512 * 1024,
     BOX_PADDING = 2 * CACHE_LINE, /* processors fetch lines in pairs */
 };
+
+/* An offset from here on is this plus the number of a slot of the trade. */
+#define BOX_TRADED (UINT32_C(1) << 31)
 
 typedef struct box_cell {
     _Alignas(BOX_PADDING) _Atomic uint32_t stamp; /* the message's number plus one */
@@ -44,6 +49,7 @@ typedef struct box_range {
 /* The private state of the writer or of one reader. */
 typedef struct box_end {
     box *shared;
+    trade *trade;  /* NULL if there are several readers */
     uint32_t next; /* the number of the next message */
     int counter;   /* a reader's own; for the writer, the one that nobody uses, or -1 */
     /* The rest is the writer's. */
@@ -51,6 +57,7 @@ typedef struct box_end {
     int slowest;       /* the counter that was furthest behind */
     uint32_t released; /* by every reader, when last looked at */
     uint32_t reserved; /* the offset of the next message's data */
+    uint32_t taken;    /* that offset, if it is of the trade and yet to be committed; otherwise 0 */
     uint32_t next_area;
     uint32_t ring;              /* its offset */
     uint32_t lap;               /* how much of it is used, unless messages are large */
@@ -69,9 +76,9 @@ size_t box_resident_bytes(int ranks, size_t bytes);
 /* `writer` is one of the host's `ranks` ranks. */
 box_end box_open(void *memory, int counters, int counter, int writer, int ranks);
 
-/* Whether slots are best written past the cache. */
+/* Whether the slot that has been reserved is best written past the cache. */
 static inline bool box_is_streamed(const box_end *self) {
-    return self->votes >= 2;
+    return self->votes >= 2 && !self->taken;
 }
 
 /* Whether at most `most` messages are unreleased, after a look at the counters. */
@@ -81,19 +88,21 @@ bool box_refresh(box_end *self, uint32_t most);
  * released. It lies in the ring, and may be empty. */
 box_range box_find_unread(box_end *self);
 
-void *box_reserve_slot(box_end *self, size_t bytes);
-void box_turn_area(box_end *self, size_t bytes);
+/* The same for the trade: a bit for each such slot. */
+unsigned box_find_unread_trades(box_end *self);
+
+/* The halves of the next two for a message that does not fit its cell. */
+void *box_reserve_apart(box_end *self, size_t bytes);
+void box_turn(box_end *self, size_t bytes);
 
 /* Where the next message's data goes, or NULL while there is no room. It may be asked again. */
 static inline void *box_reserve(box_end *self, size_t bytes) {
     if (UNLIKELY(self->next - self->released >= BOX_CELLS) && !box_refresh(self, BOX_CELLS - 1))
         return NULL;
-    if (bytes > BOX_SMALL_BYTES)
-        return box_reserve_slot(self, bytes);
-    box_cell *next = &self->shared->cells[self->next % BOX_CELLS];
     self->slots[self->next % BOX_CELLS] = (box_range){0, 0};
-    char *data =
-        bytes <= BOX_INLINE_BYTES ? next->tiny : self->shared->areas[self->next_area % BOX_CELLS];
+    if (bytes > BOX_INLINE_BYTES)
+        return box_reserve_apart(self, bytes);
+    char *data = self->shared->cells[self->next % BOX_CELLS].tiny;
     self->reserved = (uint32_t)(data - (char *)self->shared);
     return data;
 }
@@ -104,25 +113,47 @@ static inline void box_commit(box_end *self, const signature *call, size_t bytes
     next->signature = *call;
     /* Pairs with the load in box_peek. */
     atomic_store_explicit(&next->stamp, self->next, memory_order_release);
-    if (bytes > BOX_SMALL_BYTES)
-        self->last = self->slots[(self->next - 1) % BOX_CELLS];
-    else if (bytes > BOX_INLINE_BYTES)
-        box_turn_area(self, bytes);
+    if (bytes > BOX_INLINE_BYTES)
+        box_turn(self, bytes);
+}
+
+static inline const box_cell *box_next_cell(const box_end *self) {
+    return &self->shared->cells[self->next % BOX_CELLS];
+}
+
+/* For a reader's next cell. */
+static inline bool box_has_filled(const box_end *self, const box_cell *next) {
+    return atomic_load_explicit(&next->stamp, memory_order_acquire) == self->next + 1;
+}
+
+/* Of a cell that has been filled. */
+static inline const void *box_find_data(const box_end *self, const box_cell *next) {
+    return LIKELY(next->offset < BOX_TRADED)
+               ? (const char *)self->shared + next->offset
+               : trade_address(self->trade, next->offset - BOX_TRADED);
 }
 
 /* The oldest message's signature, or NULL if there is none. */
 static inline const signature *box_peek(const box_end *self, const void **data) {
-    const box_cell *next = &self->shared->cells[self->next % BOX_CELLS];
-    if (atomic_load_explicit(&next->stamp, memory_order_acquire) != self->next + 1)
+    const box_cell *next = box_next_cell(self);
+    if (!box_has_filled(self, next))
         return NULL;
-    *data = (const char *)self->shared + next->offset;
+    *data = box_find_data(self, next);
     return &next->signature;
 }
 
-static inline void box_release(box_end *self) {
+/* For a message that is known to lie in its cell. */
+static inline void box_release_tiny(box_end *self) {
     /* Pairs with the load in box_refresh. */
     atomic_store_explicit(&self->shared->counters[self->counter].released, ++self->next,
                           memory_order_release);
+}
+
+static inline void box_release(box_end *self) {
+    uint32_t offset = box_next_cell(self)->offset;
+    if (UNLIKELY(offset >= BOX_TRADED))
+        trade_keep(self->trade, offset - BOX_TRADED);
+    box_release_tiny(self);
 }
 
 #endif

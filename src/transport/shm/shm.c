@@ -28,8 +28,17 @@ static size_t box_offset(const shm *self, int reader, int id) {
     return common_bytes(self) + (size_t)position * box_stride(self);
 }
 
+static size_t trade_stride(void) {
+    return round_up(trade_bytes(), PART_UNIT);
+}
+
+/* The trades follow the boxes. `higher` is the other rank's index. */
+static size_t trade_offset(const shm *self, int higher) {
+    return box_offset(self, self->count, 0) + (size_t)higher * trade_stride();
+}
+
 static size_t segment_bytes(const shm *self) {
-    return box_offset(self, self->count, 0);
+    return trade_offset(self, self->count);
 }
 
 static allfold_status find_group(shm *self, const member *members, int rank, int size) {
@@ -128,9 +137,35 @@ static void discard(const shm *self, int owner, size_t first, size_t end) {
     heap_discard(segment->fd, segment->offset + first, end - first);
 }
 
+static unsigned find_unread_trades(const shm *self, int reader) {
+    const shm_peer *peer = &self->peers[reader];
+    unsigned unread = 0;
+    for (int id = 0; peer->lingers && id < SHM_LINK_IDS; id++) {
+        link_end *end = (id < self->first_broadcast ? peer : &self->peers[self->index])->to[id];
+        if (end && end->box.trade)
+            unread |= box_find_unread_trades(&end->box);
+    }
+    return unread;
+}
+
+/* What the peer has written to a slot, or writes when it wakes, is read by nobody. */
+static void discard_trade(const shm *self, int higher) {
+    const trade *with = &self->peers[higher].trade;
+    size_t base = trade_offset(self, higher), first = base;
+    for (unsigned unread = find_unread_trades(self, higher); unread; unread &= unread - 1) {
+        char *slot = trade_address(with, (uint32_t)__builtin_ctz(unread));
+        size_t kept = base + (size_t)(slot - (char *)with->memory);
+        discard(self, self->index, first, kept);
+        first = kept + TRADE_SLOT_BYTES;
+    }
+    discard(self, self->index, first, base + trade_stride());
+}
+
 /* A rank that wakes reads its messages without looking at any flag, so they have to be true. */
 static void discard_what_is_read(const shm *self) {
     for (int reader = 0; reader < self->count; reader++) {
+        if (reader > self->index)
+            discard_trade(self, reader);
         for (int id = 0; id < SHM_LINK_IDS; id++) {
             link_end *end = self->peers[reader].to[id];
             if (!end)
@@ -179,6 +214,8 @@ void shm_close_group(shm *self) {
             close_link(self, peer->to[id]);
             close_link(self, peer->from[id]);
         }
+        if (peer->trade.memory)
+            munmap(peer->trade.memory, trade_stride());
         mapping_clear(&peer->buffers);
     }
     for (int turn = 0; turn < self->count; turn++) {
@@ -192,9 +229,28 @@ void shm_close_group(shm *self) {
     free(self->ranks);
 }
 
+/* Sets `*found` to NULL for a link that several ranks read. */
+static allfold_status find_trade(shm *self, int other, int id, trade **found) {
+    *found = NULL;
+    if (id >= self->first_broadcast && self->count != 2)
+        return ALLFOLD_OK;
+    int peer = self->count == 2 ? !self->index : other;
+    trade *known = &self->peers[peer].trade;
+    if (!known->memory) {
+        void *memory = NULL;
+        TRY(map_part(self, MIN(self->index, peer), trade_offset(self, MAX(self->index, peer)),
+                     trade_stride(), &memory));
+        *known = trade_open(memory, self->index, peer);
+    }
+    *found = known;
+    return ALLFOLD_OK;
+}
+
 static allfold_status open_link(shm *self, int other, int id, bool outgoing, link_end **opened) {
     int writer = outgoing ? self->index : other, reader = outgoing ? other : self->index;
     void *memory = NULL;
+    trade *traded = NULL;
+    TRY(find_trade(self, other, id, &traded));
     link_end *end = malloc(sizeof *end);
     allfold_status status =
         end ? map_part(self, writer, box_offset(self, reader, id), box_stride(self), &memory)
@@ -208,6 +264,7 @@ static allfold_status open_link(shm *self, int other, int id, bool outgoing, lin
         end->box = box_open(memory, self->count, self->index, writer, self->count);
     else
         end->box = box_open(memory, 1, outgoing ? -1 : 0, writer, self->count);
+    end->box.trade = traded;
     *opened = end;
     return ALLFOLD_OK;
 }

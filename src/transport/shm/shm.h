@@ -1,7 +1,7 @@
 /* The ranks that share memory with this one: their links, buffers and common flags.
  *
- * Each rank has a sparse segment with the boxes that it writes. The lowest rank's segment also has
- * the flags. A box is mapped when a plan first uses it. */
+ * Each rank has a sparse segment with the boxes that it writes. The lower of two ranks also has
+ * their trade, and the lowest of all the flags. A box is mapped when a plan first uses it. */
 #ifndef ALLFOLD_TRANSPORT_SHM_SHM_H
 #define ALLFOLD_TRANSPORT_SHM_SHM_H
 
@@ -36,6 +36,7 @@ typedef struct shm_peer {
     job_share segment;
     link_end *to[SHM_LINK_IDS]; /* this rank's own entry has the broadcast links that it writes */
     link_end *from[SHM_LINK_IDS];
+    trade trade; /* mapped with the first link that has one of the two as its only reader */
     mapping_cache buffers;
     bool lingers; /* it may wake in the middle of a call that this rank has given up */
 } shm_peer;
