@@ -1,6 +1,10 @@
 /* The legs of the mesh algorithms. */
 #include "algorithms/mesh.h"
 
+/* A rank that sent further ahead of a late peer would use up the slots that they trade, and push
+ * those of the tile at work out of its cache. Between two dies of an EPYC that costs 40%. */
+enum { MESH_WINDOW = 2 };
+
 mesh mesh_start(allfold_plan *plan) {
     mesh self = {plan, allfold_plan_rank(plan), allfold_plan_size(plan), allfold_plan_root(plan),
                  false};
@@ -10,6 +14,9 @@ mesh mesh_start(allfold_plan *plan) {
     self.maps = owner < self.size && self.size > 1;
     for (int user = 0; self.maps && user < self.size; user++)
         self.maps = allfold_plan_is_mapped(plan, owner, user);
+    const fabric *joined = plan->request.fabric;
+    if (!self.maps && !joined->networked && !joined->crowded && !joined->on_gpus)
+        plan->window = MESH_WINDOW;
     return self;
 }
 

@@ -12,16 +12,17 @@ enum { TILE_WINDOW = 8 };
 
 typedef struct cursor {
     size_t tile;
-    int position; /* in the lane */
-    int chunk;    /* counted from the step's first */
-    bool windowed;
+    int position;    /* in the lane */
+    int chunk;       /* counted from the step's first */
+    unsigned window; /* in tiles; 0 for none */
 } cursor;
 
 /* A lane without steps has passed every tile. */
 static inline void cursors_start(cursor *lanes, const allfold_plan *plan, size_t tiles) {
+    int window = plan->window == 0 && plan->scratch_chunks > 0 ? TILE_WINDOW : plan->window;
     for (int lane = 0; lane < PLAN_LANES; lane++)
-        lanes[lane] = (cursor){.tile = plan->lane_length[lane] ? 0 : tiles,
-                               .windowed = plan->scratch_chunks > 0};
+        lanes[lane] =
+            (cursor){.tile = plan->lane_length[lane] ? 0 : tiles, .window = (unsigned)window};
 }
 
 static inline int cursor_step(const cursor *lanes, const allfold_plan *plan, int lane) {
@@ -31,12 +32,13 @@ static inline int cursor_step(const cursor *lanes, const allfold_plan *plan, int
 /* Whether the other lanes let `next`, the step at its lane's cursor, run. */
 static inline bool cursor_is_free(const cursor *lanes, const step *next) {
     size_t tile = lanes[next->lane].tile;
-    bool ahead = tile >= TILE_WINDOW && lanes[next->lane].windowed;
+    size_t window = lanes[next->lane].window;
+    bool ahead = window > 0 && tile >= window;
     if (!next->waits && !ahead)
         return true;
     for (int lane = 0; lane < PLAN_LANES; lane++) {
         const cursor *other = &lanes[lane];
-        if (ahead && other->tile + TILE_WINDOW <= tile)
+        if (ahead && other->tile + window <= tile)
             return false;
         if (next->after[lane] > 0 && other->tile <= tile &&
             (other->tile < tile || other->position < next->after[lane]))

@@ -65,6 +65,7 @@ struct allfold_plan {
     int blocks; /* the number of ranks in a call on blocks, and otherwise 1 */
     int chunks; /* of all blocks */
     int scratch_chunks;
+    int window; /* how many tiles are in flight at most, if fewer than TILE_WINDOW; otherwise 0 */
     allfold_form partial; /* what its partial values are built as */
     bool networked;
     bool aggregated; /* some rank has links to the service: see service.h */

@@ -72,7 +72,8 @@ move walk_move(const walk *self, int thread) {
 static bool is_free(const walk_rank *state, const move *next) {
     if (next->step->wait >= 0)
         return cursor_is_free(state->lanes, &state->waits[next->step->wait]);
-    return next->at.tile < TILE_WINDOW || cursor_is_free(state->lanes, &(step){.lane = next->lane});
+    return next->at.tile < next->at.window ||
+           cursor_is_free(state->lanes, &(step){.lane = next->lane});
 }
 
 /* The queue that keeps the port from moving, or NULL. */

@@ -79,6 +79,12 @@ static inline size_t measured_tile_bytes(const fabric *joined, const call_shape 
         return 2 * MIB;
     if (joined->networked)
         return MIB;
+    /* A pair has two chunks at most. Smaller pieces leave room in L2 for its buffers, and let one
+     * rank start sooner on what the other has sent: up to a quarter of a call of 256 KiB to 1 MiB.
+     */
+    bool is_pair = joined->size == 2 && !joined->crowded;
+    if (is_pair && (collective_has_blocks(row) || row->pattern == ALLFOLD_ALLREDUCE))
+        return collective_has_blocks(row) ? 128 * KIB : 256 * KIB;
     bool piped = !joined->crowded && collective_is_one_way(row) && !collective_has_blocks(row) &&
                  measured_mesh(joined, call) == ALGORITHM_MESH_ONE_SHOT;
     return piped ? MIN(call->bytes, 512 * KIB) : 512 * KIB;
