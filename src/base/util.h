@@ -53,6 +53,14 @@ static inline bool cpu_is_amd(void) {
 #endif
 }
 
+static inline bool cpu_is_intel(void) {
+#if defined(__x86_64__)
+    return __builtin_cpu_is("intel");
+#else
+    return false;
+#endif
+}
+
 static inline void cpu_prefetch_to_write(const void *line) {
 #if defined(__x86_64__)
     /* Without a flag for a newer processor, the builtin would fetch it only to read. */

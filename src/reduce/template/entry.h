@@ -10,10 +10,6 @@
 #include "reduce/template/drive.h"
 #include "reduce/template/loops.h"
 
-INLINE size_t output_bytes(const arithmetic *math, const reduce_args *args) {
-    return args->final ? math->element_bytes : math->partial_bytes;
-}
-
 INLINE bool needs_other_mode(bool floating) {
     return floating && UNLIKELY(!fp_mode_is_default(fp_mode_get()));
 }

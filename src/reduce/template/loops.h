@@ -13,7 +13,7 @@
 #define SPECIALISED INLINE
 #endif
 
-enum { PREFETCH_BYTES = 512 };
+enum { PREFETCH_BYTES = 512, LOOKAHEAD_BYTES = 1024 };
 
 SPECIALISED void fold_vectors(const arithmetic *math, const reduce_args *args, size_t from,
                               size_t to, size_t count) {
@@ -56,6 +56,10 @@ SPECIALISED void fold_word(const arithmetic *math, const reduce_args *args) {
 /* ---- Whole strips ----
  * These work on private copies of the arguments, which can stay in registers across stores. */
 
+INLINE size_t output_bytes(const arithmetic *math, const reduce_args *args) {
+    return args->final ? math->element_bytes : math->partial_bytes;
+}
+
 INLINE size_t strip_elements(const arithmetic *math) {
     return STRIP_VECTORS * lanes_of(math);
 }
@@ -65,6 +69,28 @@ INLINE strip strip_of(const arithmetic *math, bool streams) {
                    .lanes = lanes_of(math),
                    .woven = math->widen == widen_bf16,
                    .streams = streams};
+}
+
+/* A Xeon's stores wait in turn for their lines. Asking for those early saves a tenth to a fifth of
+ * a call of 1 MiB, and asking for sources a tenth of one that bypasses the cache. An EPYC gains
+ * nothing. Returns the element from which there is nothing left to ask for. */
+INLINE size_t find_lookahead_end(const arithmetic *math, size_t count) {
+    size_t ahead = LOOKAHEAD_BYTES / math->element_bytes;
+    return count > 4 * ahead && cpu_is_intel() ? count - ahead : 0;
+}
+
+INLINE void look_ahead(const arithmetic *math, const reduce_args *args, size_t from, size_t to) {
+    const size_t ahead = LOOKAHEAD_BYTES / math->element_bytes;
+    const size_t size = output_bytes(math, args);
+    for (int d = args->streamed; d < args->destination_count; d++)
+        for (size_t at = 0; at < strip_elements(math) * size; at += CACHE_LINE)
+            cpu_prefetch_to_write((char *)args->destinations[d] + (to + ahead) * size + at);
+    for (int s = 0; args->streamed && s < args->source_count; s++) {
+        const size_t own =
+            is_widened(math) && args->partial[s] ? math->partial_bytes : math->element_bytes;
+        for (size_t at = 0; at < strip_elements(math) * own; at += CACHE_LINE)
+            __builtin_prefetch((const char *)args->sources[s] + (from + ahead) * own + at, 0, 2);
+    }
 }
 
 SPECIALISED void fold_strips(const arithmetic *math, const reduce_args *shared, size_t from,
@@ -87,7 +113,10 @@ SPECIALISED void fold_strips_of_many(const arithmetic *math, const reduce_args *
     vec waiting[MAX_DEPTH * STRIP_VECTORS], values[STRIP_VECTORS];
     strip shape = strip_of(math, true);
     shape.fans_out = true;
-    for (size_t done = 0; done < count; done += strip_elements(math)) {
+    for (size_t done = 0, end = find_lookahead_end(math, count); done < count;
+         done += strip_elements(math)) {
+        if (done < end)
+            look_ahead(math, &args, from + done, to + done);
 #if VECTOR_BYTES == 64
         fold_by_16(math, shape, &args, from + done, waiting, values);
 #else
@@ -114,7 +143,10 @@ SPECIALISED void fold_strips_of_two(const arithmetic *math, const reduce_args *s
     strip shape = strip_of(math, true);
     size_t ahead = PREFETCH_BYTES / math->element_bytes;
     shape.prefetches = widened;
-    for (size_t done = 0; done < count; done += strip_elements(math)) {
+    for (size_t done = 0, end = find_lookahead_end(math, count); done < count;
+         done += strip_elements(math)) {
+        if (done < end)
+            look_ahead(math, &args, from + done, to + done);
         shape.ahead = done + ahead < count ? ahead : 0;
         fold_2(math, shape, &args, 0, from + done, values);
         finish(math, shape, &args, to + done, values);
