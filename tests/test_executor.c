@@ -93,7 +93,7 @@ static void sprint_with_any_counts(allfold_comm *comm, int rank, int size) {
             if (turn % 8 == rank)
                 clock_sleep(MILLISECOND);
             stage_check(&the_stage, stage_call(&the_stage));
-            CHECK(call.count > 7 || executor_of(comm)->shape->brief);
+            CHECK(call.count > 7 || executor_of(comm)->shape->sprint);
         }
     }
     stage_free(&the_stage);

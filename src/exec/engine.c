@@ -11,9 +11,6 @@
 /* A peer tells its verdict to the control plane before it raises the flag in shared memory. */
 #define VERDICT_PATIENCE (2 * SECOND)
 
-/* From here on, two looks at the clock are less than a hundredth of a call. */
-#define TIMED_BYTES (256 * KIB)
-
 static bool sample(watch_observer *observer, watch_sample *out) {
     engine *self = CONTAINER_OF(observer, engine, observer);
     remains_sweep(); /* it needs a regular call, and this is the only one above the transports */
@@ -173,7 +170,7 @@ static bool can_time(const engine *self) {
 }
 
 void engine_time_if_large(engine *self) {
-    if (self->executor.shape->bytes >= TIMED_BYTES && can_time(self))
+    if (self->executor.shape->bytes >= EXECUTOR_LARGE_BYTES && can_time(self))
         self->stamp =
             record_stamp_start(self->notes, self->executor.call.sequence, clock_now(), true);
 }
@@ -282,7 +279,8 @@ allfold_status engine_run(engine *self, const task *work) {
         return run_in_queue(self, work);
     TRY(engine_begin(self, work));
     patience waiting = self->fresh;
-    if (!self->executor.shape->brief || !executor_sprint(&self->executor, &waiting.spins))
+    sprinter sprint = self->executor.shape->sprint;
+    if (!sprint || !sprint(&self->executor, &waiting.spins))
         return run_to_end(self, waiting);
     end_well(self);
     return ALLFOLD_OK;

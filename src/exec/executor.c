@@ -7,10 +7,15 @@
 #include "memory/region.h"
 #include "transport/shm/remains.h"
 
+/* A Xeon's core reads its shared cache hardly faster than memory. So an output that overflows its
+ * L2 is best written past both, even if the program reads it next. */
 size_t executor_streaming_bytes(int ranks) {
+
     long cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
     size_t usable = cache > 0 ? MIN((size_t)cache, 64 * MIB) : 32 * MIB;
-    return MAX(usable / 2 / (size_t)ranks, MIB);
+    size_t share = usable / 2 / (size_t)ranks;
+    long own = cpu_is_intel() ? sysconf(_SC_LEVEL2_CACHE_SIZE) : 0;
+    return MAX(own >= (long)(2 * MIB) ? MIN(share, (size_t)own) : share, MIB);
 }
 
 static inline shape_key key_of(const task *work) {
@@ -40,71 +45,6 @@ allfold_status executor_start(executor *self, const task *work) {
     self->offers_left = 0;
     self->has_cursors = false;
     return of->choice.offers ? offers_start(self) : ALLFOLD_OK;
-}
-
-static void start_cursors(executor *self) {
-    cursors_start(self->lanes, self->shape->route->plan, self->shape->layout.tiles);
-    self->has_cursors = true;
-}
-
-/* Hands the rest of the call, from `next` on, to the lanes. */
-static bool stop_sprint(executor *self, const route_step *next) {
-    const route *path = self->shape->route;
-    start_cursors(self);
-    for (const route_step *done = path->steps; done < next; done++)
-        cursor_advance(&self->lanes[done->step->lane], path->plan, done->step, 1);
-    return false;
-}
-
-/* Returns the count of the step's block, or SIZE_MAX if its buffers differ in that. */
-static inline size_t place_varied(const executor *self, const route_step *bound) {
-    size_t count = self->blocks[bound->buffers->item->buffer][bound->buffers->slot].count;
-    for (const port *each = bound->buffers; each < bound->end; each++) {
-        extent block = self->blocks[each->item->buffer][each->slot];
-        if (block.count != count)
-            return SIZE_MAX;
-        if (count > 0)
-            *each->address = *each->base + block.first * self->shape->reducer.element_bytes;
-    }
-    return count;
-}
-
-ALWAYS_INLINE bool sprint(executor *self, int *spins, counting counts) {
-    const route *path = self->shape->route;
-    size_t count = self->shape->count, bytes = self->shape->bytes;
-    route_step *end = path->steps + path->plan->step_count;
-    for (route_step *bound = path->steps; bound < end; bound++) {
-        if (counts == COUNTS_EQUAL) {
-            for (const port *each = bound->buffers; each < bound->end; each++)
-                *each->address = *each->base + (size_t)each->slot * bytes;
-        } else {
-            count = place_varied(self, bound);
-            if (UNLIKELY(count == SIZE_MAX))
-                return stop_sprint(self, bound);
-            if (counts == COUNTS_PRIVATE)
-                self->call.count = count;
-        }
-        while (UNLIKELY(!move_claim(self, bound, count))) {
-            if (--*spins < 0)
-                return stop_sprint(self, bound);
-            cpu_relax();
-        }
-        move_compute(self, bound, count, 0, bound->destinations);
-        move_pass_on(self, bound, count, NULL);
-        shm_announce(&self->links->shm);
-    }
-    return true;
-}
-
-__attribute__((noinline)) static bool sprint_varied(executor *self, int *spins) {
-    return self->shape->layout.tiles == 1 && sprint(self, spins, self->shape->row->counts);
-}
-
-bool executor_sprint(executor *self, int *spins) {
-    if (UNLIKELY(self->offers_left > 0))
-        return false;
-    return LIKELY(self->shape->row->counts == COUNTS_EQUAL) ? sprint(self, spins, COUNTS_EQUAL)
-                                                            : sprint_varied(self, spins);
 }
 
 static inline void beat(executor *self) {
@@ -179,7 +119,7 @@ run_state executor_advance(executor *self) {
     }
     if (self->offers_left == 0) {
         if (!self->has_cursors)
-            start_cursors(self);
+            executor_start_cursors(self);
         done = run_lanes(self, &moved);
         if (UNLIKELY(self->misfit.found))
             return report_misfit(self);

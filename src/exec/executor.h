@@ -17,6 +17,9 @@ typedef enum run_state {
 /* Which of the near ranks' buffers are mapped. */
 typedef enum sharing { SHARING_NONE, SHARING_ALL, SHARING_SOME } sharing;
 
+/* From here on a call is timed, for two looks at the clock are less than a hundredth of it. */
+#define EXECUTOR_LARGE_BYTES (256 * KIB)
+
 enum { SHAPE_BITS = 7, OFFER_BITS = 8 };
 
 /* All that tells one shape of call from another. */
@@ -26,13 +29,19 @@ typedef struct shape_key {
     uint64_t local; /* what has only a digest there */
 } shape_key;
 
+typedef struct executor executor;
+
+/* Runs a task that has just started without the bookkeeping of lanes, spinning at most `*spins`
+ * times. Returns false if executor_advance has to finish it. */
+typedef bool (*sprinter)(executor *self, int *spins);
+
 /* What follows from a task's shape. Programs repeat their shapes, so these are cached. */
 typedef struct shape {
     shape_key key;
     route *route;
-    bool brief;   /* one tile of a straight route */
-    bool special; /* its tasks bring more than their buffers: see shape_prepare */
-    bool large;   /* its output is to bypass the cache */
+    sprinter sprint; /* NULL unless it is one tile of a straight route */
+    bool special;    /* its tasks bring more than their buffers: see shape_prepare */
+    bool large;      /* its output is to bypass the cache */
     bool ordered;
     choice choice;
     reducer reducer;
@@ -59,7 +68,7 @@ typedef struct offer_record {
     uint8_t pause;     /* calls that go without one */
 } offer_record;
 
-typedef struct executor {
+struct executor {
     signature call;
     shape *shape;
     cursor lanes[PLAN_LANES];
@@ -97,7 +106,7 @@ typedef struct executor {
     int route_count;
     offer_record records[1 << OFFER_BITS];
     shape shapes[1 << SHAPE_BITS];
-} executor;
+};
 
 /* Close it after a failure too. */
 allfold_status executor_open(executor *self, transports *links, const selector *choices,
@@ -113,10 +122,6 @@ size_t executor_streaming_bytes(int ranks);
 allfold_status executor_start(executor *self, const task *work);
 run_state executor_advance(executor *self);
 
-/* Runs a brief task that has just started without the bookkeeping of lanes, spinning at most
- * `*spins` times. Returns false if executor_advance has to finish it. */
-bool executor_sprint(executor *self, int *spins);
-
 /* For a blocked task of a failed communicator. RUN_FAILED, with no status: it can never finish.
  * RUN_MOVED: the next pass may show that. It tells nothing of stopped ranks, nor of far ones, whose
  * messages may be on their way. */
@@ -130,6 +135,9 @@ void executor_abandon(executor *self);
 allfold_status shape_learn(executor *self, const task *work, shape_key key);
 allfold_status shape_prepare(executor *self, const task *work);
 allfold_status shape_route(executor *self, sharing kind);
+
+/* For a shape that has its route and layout. */
+sprinter sprint_choose(const shape *of);
 
 /* The bytes of the input or the output of `rank`, where counts are equal. */
 size_t shape_buffer_bytes(const executor *self, int rank, allfold_buffer buffer);
@@ -165,6 +173,11 @@ static inline void *executor_reserve(executor *self, link_end *to, size_t bytes)
     if (UNLIKELY(!room))
         atomic_store_explicit(&self->waiting_for, link_blocker(to), memory_order_relaxed);
     return room;
+}
+
+static inline void executor_start_cursors(executor *self) {
+    cursors_start(self->lanes, self->shape->route->plan, self->shape->layout.tiles);
+    self->has_cursors = true;
 }
 
 static inline run_state executor_fail(executor *self, allfold_status status) {

@@ -185,7 +185,9 @@ static bool reads_output(const allfold_plan *plan) {
 
 static bool is_straight(const route *whole) {
     const allfold_plan *plan = whole->plan;
-    bool straight = plan->chunks == plan->blocks && plan->scratch_chunks == 0;
+    bool straight = (plan->chunks == plan->blocks ||
+                     (plan->blocks == 1 && plan->row->counts == COUNTS_EQUAL)) &&
+                    plan->scratch_chunks == 0;
     for (int i = 0; i < plan->step_count; i++) {
         straight &= whole->steps[i].plain && plan->steps[i].chunks == 1;
         /* A step learns a count that varies from its buffers. */

@@ -48,7 +48,7 @@ typedef struct route {
     port *ports;
     void **addresses;
     bool *partial, *rounded;
-    bool straight; /* plain steps on one whole block each, without scratch, that may run as they are
+    bool straight; /* plain steps on one chunk each, without scratch, that may run as they are
                       listed */
 } route;
 

@@ -200,6 +200,6 @@ allfold_status shape_route(executor *self, sharing kind) {
     /* Private counts must not change the pieces, so those are of a block that just fills one. */
     size_t count = of->row->counts == COUNTS_PRIVATE ? most / grain * grain : of->count;
     of->layout = layout_make(of->route->plan, count, grain, most);
-    of->brief = of->route->straight && of->layout.tiles == 1;
+    of->sprint = sprint_choose(of);
     return grow_scratch(self);
 }

@@ -72,10 +72,13 @@ __attribute__((noinline)) static bool set_stepping(bool on) {
 }
 
 /* Replaces the C library's, whose length differs between machines, and which starts again whenever
- * the kernel's tick comes between its steps. */
+ * the kernel's tick comes between its steps. For steps the coarse clock stands still: a stepped
+ * call is so slow that what is due once a tick would be due in each. */
 int clock_gettime(clockid_t clock, struct timespec *time) { // NOLINT(readability-inconsistent-*)
     bool was_stepping = set_stepping(false);
     int result = (int)syscall(SYS_clock_gettime, clock, time);
+    if (was_stepping && clock == CLOCK_MONOTONIC_COARSE)
+        *time = (struct timespec){.tv_sec = 1};
     if (was_stepping)
         clock_reads++;
     set_stepping(was_stepping);

@@ -8,7 +8,7 @@ from pathlib import Path
 import harness
 
 # About a tenth above the count. Lower it when the path gets shorter.
-BUDGET = 1140
+BUDGET = 730
 BUDGETED_BUILD = "GNU 12 Release"
 STEPPER = harness.BUILD / "bin/stepper"
 
