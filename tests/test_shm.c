@@ -16,7 +16,7 @@ static bool write_next(box_end *writer) {
     char *room = box_reserve(writer, bytes);
     if (!room)
         return false;
-    char *start = writer->taken ? writer->trade->memory : (void *)writer->shared;
+    char *start = writer->taken ? writer->trade->memory : (char *)writer->shared - writer->shift;
     CHECK(room >= start &&
           room + bytes <= start + (writer->taken ? trade_bytes() : box_bytes(READERS + 1)));
     memset(room, (char)writer->next, bytes);
@@ -89,7 +89,7 @@ static void open_pair(pair *self) {
 
 static void close_pair(pair *self) {
     for (int i = 0; i < LINKS; i++)
-        free(self->writers[i].shared);
+        free((char *)self->writers[i].shared - self->writers[i].shift);
     free(self->trades[0].memory);
 }
 

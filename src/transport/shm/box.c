@@ -12,7 +12,7 @@
 
 enum {
     CACHE_SETS_BYTES = 4096,
-    STAGGER_BYTES = 256, /* between writers, so that their slots fall into different cache sets */
+    STAGGER_BYTES = 256, /* between writers, so that their boxes fall into different cache sets */
     RING_BYTES = 4 * BOX_SLOT_BYTES,
     LONGEST_LAP_BYTES = 2 << 20,
     PROBE_BYTES = 4096,
@@ -48,10 +48,11 @@ size_t box_resident_bytes(int ranks, size_t bytes) {
 
 box_end box_open(void *memory, int counters, int counter, int writer, int ranks) {
     size_t shift = (size_t)writer * STAGGER_BYTES % CACHE_SETS_BYTES;
-    return (box_end){.shared = memory,
+    return (box_end){.shared = (box *)((char *)memory + shift),
+                     .shift = (uint32_t)shift,
                      .counter = counter,
                      .counters = counters,
-                     .ring = (uint32_t)(header_bytes(counters) + shift),
+                     .ring = (uint32_t)header_bytes(counters),
                      .lap = (uint32_t)(find_lap_bytes() / (size_t)ranks),
                      .until_probe = PROBE_INTERVAL_BYTES};
 }

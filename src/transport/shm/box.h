@@ -49,9 +49,10 @@ typedef struct box_range {
 /* The private state of the writer or of one reader. */
 typedef struct box_end {
     box *shared;
-    trade *trade;  /* NULL if there are several readers */
-    uint32_t next; /* the number of the next message */
-    int counter;   /* a reader's own; for the writer, the one that nobody uses, or -1 */
+    trade *trade;   /* NULL if there are several readers */
+    uint32_t next;  /* the number of the next message */
+    int counter;    /* a reader's own; for the writer, the one that nobody uses, or -1 */
+    uint32_t shift; /* of the box, within the memory that it was opened on */
     /* The rest is the writer's. */
     int counters;
     int slowest;       /* the counter that was furthest behind */

@@ -109,7 +109,7 @@ allfold_status shm_join_group(shm *self) {
 
 static void close_link(const shm *self, link_end *end) {
     if (end)
-        munmap(end->box.shared, box_stride(self));
+        munmap((char *)end->box.shared - end->box.shift, box_stride(self));
     free(end);
 }
 
@@ -176,8 +176,9 @@ static void discard_what_is_read(const shm *self) {
                 continue;
             }
             box_range unread = box_find_unread(&end->box);
-            discard(self, self->index, base + end->box.ring, base + unread.first);
-            discard(self, self->index, base + unread.end, base + box_stride(self));
+            size_t start = base + end->box.shift;
+            discard(self, self->index, start + end->box.ring, start + unread.first);
+            discard(self, self->index, start + unread.end, base + box_stride(self));
         }
     }
 }
