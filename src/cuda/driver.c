@@ -3,8 +3,8 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <string.h>
 
+#include "base/symbols.h"
 #include "base/util.h"
 
 _Static_assert(sizeof(cuda_memory_op) == 48, "the driver's layout");
@@ -14,11 +14,8 @@ _Static_assert(sizeof(cuda_memory_op) == 48, "the driver's layout");
 cuda_driver cuda;
 static failure start_outcome;
 
-static const struct {
-    const char *symbol;
-    size_t offset;
-} functions[] = {
-#define CUDA_ROW(name, symbol, ...) {#symbol, offsetof(cuda_driver, name)},
+static const symbol_row functions[] = {
+#define CUDA_ROW(name, symbol, ...) {#symbol, &cuda.name},
     CUDA_FUNCTIONS(CUDA_ROW)
 #undef CUDA_ROW
 };
@@ -42,14 +39,11 @@ static allfold_status load(void) {
     if (!library)
         return error_set(ALLFOLD_ERR_UNSUPPORTED, NO_CUDA "no NVIDIA GPU driver was found (%s)",
                          dlerror());
-    for (size_t i = 0; i < COUNT_OF(functions); i++) {
-        void *function = dlsym(library, functions[i].symbol);
-        if (!function)
-            return error_set(ALLFOLD_ERR_UNSUPPORTED,
-                             NO_CUDA "the GPU driver lacks %s; install one for CUDA 12 or later",
-                             functions[i].symbol);
-        memcpy((char *)&cuda + functions[i].offset, &function, sizeof function);
-    }
+    const char *absent = symbols_bind(library, functions, COUNT_OF(functions), COUNT_OF(functions));
+    if (absent)
+        return error_set(ALLFOLD_ERR_UNSUPPORTED,
+                         NO_CUDA "the GPU driver lacks %s; install one for CUDA 12 or later",
+                         absent);
     cuda_result result = cuda.init(0);
     if (result != CUDA_OK)
         return error_set(ALLFOLD_ERR_UNSUPPORTED,

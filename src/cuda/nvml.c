@@ -3,9 +3,9 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/status.h"
+#include "base/symbols.h"
 #include "base/util.h"
 #include "cuda/nvml_api.h"
 
@@ -14,11 +14,8 @@ enum { NVML_REMOTE_SWITCH = 2, NVML_PEER_READ = 0, NVML_PEER_OK = 0 };
 #define ANSWERS(function, ...) ((function) && (function)(__VA_ARGS__) == NVML_OK)
 
 static allfold_status load(nvml *self) {
-    static const struct {
-        const char *symbol;
-        size_t offset;
-    } functions[] = {
-#define NVML_ROW(name, symbol, ...) {#symbol, offsetof(nvml, name)},
+    const symbol_row functions[] = {
+#define NVML_ROW(name, symbol, ...) {#symbol, &self->name},
         NVML_FUNCTIONS(NVML_ROW)
 #undef NVML_ROW
     };
@@ -26,13 +23,9 @@ static allfold_status load(nvml *self) {
     void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return error_set(ALLFOLD_ERR_UNSUPPORTED, "NVML was not found (%s)", dlerror());
-    for (size_t i = 0; i < COUNT_OF(functions); i++) {
-        void *function = dlsym(library, functions[i].symbol);
-        if (!function && functions[i].offset <= offsetof(nvml, pci))
-            return error_set(ALLFOLD_ERR_CUDA, "NVML lacks %s", functions[i].symbol);
-        memcpy((char *)self + functions[i].offset, &function, sizeof function);
-    }
-    return ALLFOLD_OK;
+    const size_t needed = offsetof(nvml, pci) / sizeof self->pci + 1;
+    const char *absent = symbols_bind(library, functions, COUNT_OF(functions), needed);
+    return absent ? error_set(ALLFOLD_ERR_CUDA, "NVML lacks %s", absent) : ALLFOLD_OK;
 }
 
 /* The highest generation, since an idle GPU drops to the first. */

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "base/symbols.h"
 #include "base/util.h"
 
 enum { STREAM_NON_BLOCKING = 1, CAPTURE_THREAD_LOCAL = 1 };
@@ -32,35 +33,27 @@ static int device_count;
 static _Thread_local void *stream;
 
 static exit_code load_driver(void) {
-    const struct {
-        const char *name;
-        void *slot;
-    } symbols[] = {{"cuGetErrorString", &driver.describe},
-                   {"cuInit", &driver.init},
-                   {"cuDeviceGetCount", &driver.count_devices},
-                   {"cuDevicePrimaryCtxRetain", &driver.retain_context},
-                   {"cuCtxPushCurrent_v2", &driver.push_context},
-                   {"cuStreamCreate", &driver.create_stream},
-                   {"cuMemAlloc_v2", &driver.allocate},
-                   {"cuMemFree_v2", &driver.release},
-                   {"cuMemcpyAsync", &driver.copy},
-                   {"cuStreamSynchronize", &driver.synchronize},
-                   {"cuStreamBeginCapture_v2", &driver.begin_capture},
-                   {"cuStreamEndCapture", &driver.end_capture},
-                   {"cuGraphInstantiateWithFlags", &driver.instantiate},
-                   {"cuGraphDestroy", &driver.destroy_draft},
-                   {"cuGraphLaunch", &driver.launch_graph},
-                   {"cuGraphExecDestroy", &driver.destroy_graph}};
+    const symbol_row symbols[] = {{"cuGetErrorString", &driver.describe},
+                                  {"cuInit", &driver.init},
+                                  {"cuDeviceGetCount", &driver.count_devices},
+                                  {"cuDevicePrimaryCtxRetain", &driver.retain_context},
+                                  {"cuCtxPushCurrent_v2", &driver.push_context},
+                                  {"cuStreamCreate", &driver.create_stream},
+                                  {"cuMemAlloc_v2", &driver.allocate},
+                                  {"cuMemFree_v2", &driver.release},
+                                  {"cuMemcpyAsync", &driver.copy},
+                                  {"cuStreamSynchronize", &driver.synchronize},
+                                  {"cuStreamBeginCapture_v2", &driver.begin_capture},
+                                  {"cuStreamEndCapture", &driver.end_capture},
+                                  {"cuGraphInstantiateWithFlags", &driver.instantiate},
+                                  {"cuGraphDestroy", &driver.destroy_draft},
+                                  {"cuGraphLaunch", &driver.launch_graph},
+                                  {"cuGraphExecDestroy", &driver.destroy_graph}};
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     if (!library)
         return cli_fail("--memory cuda needs a GPU and its CUDA driver: %s", dlerror());
-    for (size_t i = 0; i < COUNT_OF(symbols); i++) {
-        void *function = dlsym(library, symbols[i].name);
-        if (!function)
-            return cli_fail("the CUDA driver has no %s", symbols[i].name);
-        memcpy(symbols[i].slot, &function, sizeof function);
-    }
-    return EXIT_OK;
+    const char *absent = symbols_bind(library, symbols, COUNT_OF(symbols), COUNT_OF(symbols));
+    return absent ? cli_fail("the CUDA driver has no %s", absent) : EXIT_OK;
 }
 
 static exit_code check(int result, const char *what) {

@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/status.h"
+#include "base/symbols.h"
 #include "base/thread.h"
 #include "base/util.h"
 #include "base/waiter.h"
@@ -83,23 +84,16 @@ static void *find_library(void) {
 }
 
 static allfold_status bind_functions(void) {
-    const struct {
-        const char *name;
-        void *place;
-    } functions[] = {{"PMIx_Init", &pmix.init},
-                     {"PMIx_Finalize", &pmix.finalize},
-                     {"PMIx_Put", &pmix.put},
-                     {"PMIx_Commit", &pmix.commit},
-                     {"PMIx_Get", &pmix.get},
-                     {"PMIx_Get_nb", &pmix.get_later},
-                     {"PMIx_Error_string", &pmix.explain}};
+    const symbol_row functions[] = {{"PMIx_Init", &pmix.init},
+                                    {"PMIx_Finalize", &pmix.finalize},
+                                    {"PMIx_Put", &pmix.put},
+                                    {"PMIx_Commit", &pmix.commit},
+                                    {"PMIx_Get", &pmix.get},
+                                    {"PMIx_Get_nb", &pmix.get_later},
+                                    {"PMIx_Error_string", &pmix.explain}};
     void *library = find_library();
-    for (size_t i = 0; i < COUNT_OF(functions); i++) {
-        void *function = library ? dlsym(library, functions[i].name) : NULL;
-        if (!function)
-            return error_set(ALLFOLD_ERR_UNSUPPORTED, "PMIx cannot be loaded (%s)", dlerror());
-        memcpy(functions[i].place, &function, sizeof function);
-    }
+    if (!library || symbols_bind(library, functions, COUNT_OF(functions), COUNT_OF(functions)))
+        return error_set(ALLFOLD_ERR_UNSUPPORTED, "PMIx cannot be loaded (%s)", dlerror());
     return ALLFOLD_OK;
 }
 
