@@ -150,4 +150,5 @@ const algorithm_row mesh_one_shot_row = {.name = "mesh_one_shot",
                                          .maps = COPIED | COMBINED_ONCE,
                                          .streams = SERVES_ROOTED,
                                          .funnels = true,
+                                         .cuts_freely = true,
                                          .is_modelled = true};

@@ -97,5 +97,6 @@ const algorithm_row mesh_two_shot_row = {
     .collectives = SERVED,
     .canonical = COMBINED,
     .maps = SERVED,
+    .cuts_freely = true,
     .is_modelled = true,
     .is_thrifty = true};

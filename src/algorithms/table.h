@@ -29,13 +29,14 @@ typedef struct algorithm_row {
     uint32_t direct;         /* it serves them also with counts that only a block's ends know */
     uint32_t maps;           /* it gains from mapped buffers, so ranks first exchange offers */
 
-    /* The rest steers hierarchies and the choice of algorithm. Zeros are always safe. */
+    /* The rest steers hierarchies, rounds and the choice of algorithm. Zeros are always safe. */
     uint32_t streams; /* data flows one way, or no send waits for a receive of the same round */
     bool funnels;     /* as a host's part of a hierarchy, it takes all data through one leader */
     bool is_modelled; /* select/rounds.c lists its rounds, so the library may choose it unasked */
     bool is_thrifty;  /* each of n ranks sends just 2 (n - 1) / n of an all-reduce's message */
     bool is_in_line;  /* a partial value passes through every rank in turn */
     bool branches;    /* it is a tree whose inner ranks have several children */
+    bool cuts_freely; /* its bits are the same wherever a message is cut into rounds */
     algorithm_links links;
 } algorithm_row;
 

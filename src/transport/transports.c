@@ -84,6 +84,11 @@ const char *transports_name(const transports *self, int peer) {
                                           : trunk_transport(self->hub->trunk, self->origins[peer]);
 }
 
+bool transports_has_windows(const transports *self, int peer) {
+    return !transports_is_near(self, peer) &&
+           trunk_has_windows(self->hub->trunk, self->origins[peer]);
+}
+
 void transports_wake(transports *self) {
     bell_ring(&self->bell);
 }

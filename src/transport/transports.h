@@ -89,6 +89,9 @@ void transports_wake(transports *self);
 /* Such as "shm" or "tcp". */
 const char *transports_name(const transports *self, int peer);
 
+/* Whether the peer's transport can fetch from its windows. */
+bool transports_has_windows(const transports *self, int peer);
+
 static inline int transports_most_polls(int size) {
     return 1 + (size - 1) * STREAM_MOST_POLLS + AGG_MOST_POLLS;
 }

@@ -18,6 +18,9 @@ void trunk_destroy(trunk *self);
 /* Such as "tcp": what carries the stream to a rank, or would. */
 const char *trunk_transport(trunk *self, int origin);
 
+/* Whether that is the carrier with which windows are opened. */
+bool trunk_has_windows(trunk *self, int origin);
+
 /* One communicator's links over them. They reach those that peers have made with this `name`. */
 typedef struct branch branch;
 

@@ -1,10 +1,17 @@
 /* Fetches between windows, which outlast a wire that is replaced by one of its own kind. */
+#include <string.h>
+
 #include "transport/stream/stream.h"
 
 enum { MOST_LOSSES = 3 };
 
 /* Longer than a wire takes to be made, or to give up. */
 #define WIRE_PATIENCE (10 * SECOND)
+
+bool trunk_has_windows(trunk *self, int origin) {
+    const carrier *by = networks_find_windows(&self->networks);
+    return by && strcmp(trunk_transport(self, origin), by->methods->name) == 0;
+}
 
 allfold_status branch_open_window(branch *self, window *opened) {
     carrier *by = networks_find_windows(&self->trunk->networks);

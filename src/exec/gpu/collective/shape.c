@@ -1,6 +1,6 @@
 /* Chooses the algorithms of a shape of call, and cuts it for each course. All ranks find the same
  * cuts, from what they have agreed on. */
-#include "algorithms/table.h"
+#include "algorithms/registry.h"
 #include "exec/gpu/collective/collective.h"
 #include "select/on_gpu.h"
 #include "transport/link.h"
@@ -173,8 +173,8 @@ static demand larger(demand a, const demand *b) {
     return a;
 }
 
-/* Far ranks have not seen the offers, so with any of those all courses are cut alike. Otherwise a
- * mesh, whose bits do not depend on the cut, runs whole when nobody stages. */
+/* Far ranks have not seen the offers, so with any of those all courses are cut alike. Otherwise an
+ * algorithm that cuts freely runs whole when nobody stages. */
 static allfold_status cut_courses(const cutter *self, const score *mapped) {
     gpu_shape *made = self->shape;
     const score *plain = made->plain;
@@ -187,9 +187,7 @@ static allfold_status cut_courses(const cutter *self, const score *mapped) {
     made->round_count = made->courses[COURSE_PLAIN].round_count;
     if (!mapped)
         return ALLFOLD_OK;
-    const algorithm_id id = mapped->request.recipe.algorithm;
-    const bool is_whole =
-        !is_alike && (id == ALGORITHM_MESH_ONE_SHOT || id == ALGORITHM_MESH_TWO_SHOT);
+    const bool is_whole = !is_alike && algorithm_get(mapped->request.recipe.algorithm)->cuts_freely;
     if (!is_alike) {
         needs = mapped->needs;
         most = mapped->cell_stride;

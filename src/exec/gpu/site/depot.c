@@ -18,11 +18,11 @@ static bool keeps_order(int device) {
     return ordering >= CUDA_RDMA_ORDERED_FOR_OWNER && device >= 0;
 }
 
-/* A kernel does not ask where a link leads, so rdma must carry all of them. */
+/* A kernel does not ask where a link leads, so all of them must have windows. */
 static bool is_fit(const estate *self, const transports *links) {
     int others = 0;
     for (int peer = 0; peer < links->size; peer++)
-        others += peer == links->rank || strcmp(transports_name(links, peer), "rdma") != 0;
+        others += peer == links->rank || !transports_has_windows(links, peer);
     return !self->site.has_followers && others == self->site.near_count &&
            keeps_order(self->owner->place.device);
 }
