@@ -52,4 +52,9 @@ enum {
 /* NULL follows the last. */
 extern const char *const transport_names[TRANSPORT_COUNT + 1];
 
+/* `bit` is one such as ALLOW_TCP. */
+static inline const char *transport_name_of(unsigned bit) {
+    return transport_names[__builtin_ctz(bit)];
+}
+
 #endif

@@ -119,8 +119,7 @@ static void tell_refusal(lending *self, const loan *lent, const char *why) {
     if (self->user.log)
         log_write(self->user.log, self->has_warned ? LOG_INFO : LOG_WARN,
                   "the device buffer at %p is staged, since %s %s",
-                  (void *)lent->share->pieces[0].start, why,
-                  lent->share->way == ALLOW_CUDA_VMM ? "cuda_vmm" : "cuda_ipc");
+                  (void *)lent->share->pieces[0].start, why, transport_name_of(lent->share->way));
     self->has_warned = true;
 }
 

@@ -7,9 +7,12 @@
 #define LEAST_AREA_BYTES (2 * MIB) /* the driver hands out no less */
 #define RELAYED_BYTES (64 * MIB)   /* of rings for all peers, while that leaves each enough */
 
-static const char *const way_names[] = {"device memory", "cuda_vmm", "cuda_ipc", "host_staged",
-                                        "proxy"};
-static const uint32_t way_bits[] = {0, ALLOW_CUDA_VMM, ALLOW_CUDA_IPC};
+static const char *way_name(gpu_way way) {
+    if (way_bit(way))
+        return transport_name_of(way_bit(way));
+    return way == WAY_IN_PROCESS ? "device memory"
+                                 : gpu_path_name(way == WAY_PINNED ? PATH_HOST_STAGED : PATH_PROXY);
+}
 
 static const gpu_context *comm_of(const handshake *self) {
     return &self->of->owner->comm;
@@ -60,10 +63,10 @@ static allfold_status read_cards(handshake *self) {
         return ALLFOLD_OK;
     if (allowed & ALLOW_HOST_STAGED)
         self->ways |= 1U << WAY_PINNED;
-    if (!(allowed & (ALLOW_NVLINK | ALLOW_PCIE_P2P)))
+    if (!(allowed & ALLOW_GPU_PATHS))
         return ALLFOLD_OK;
-    for (pair_way way = WAY_IN_PROCESS; way <= WAY_IPC; way++)
-        if (is_here ? way == WAY_IN_PROCESS : allowed & way_bits[way])
+    for (gpu_way way = WAY_IN_PROCESS; way <= WAY_IPC; way++)
+        if (is_here ? way == WAY_IN_PROCESS : allowed & way_bit(way))
             self->ways |= 1U << way;
     return shares_gpu ? ALLFOLD_OK : survey_path(self);
 }
@@ -92,7 +95,7 @@ static allfold_status offer(handshake *self) {
         self->mine.area = with->mine.pages->range.offset;
         return ALLFOLD_OK;
     }
-    TRY(block_create(with->area_bytes, way_bits[with->way], &with->mine.block));
+    TRY(block_create(with->area_bytes, way_bit(with->way), &with->mine.block));
     self->of->device_bytes += with->area_bytes;
     with->mine.address = block_address(with->mine.block);
     return block_issue_pass(with->mine.block, &self->mine.pass);
@@ -165,7 +168,7 @@ static void announce(const handshake *self) {
     text how = {0};
     if (with->way <= WAY_IPC)
         text_add(&how, "%s by ", gpu_path_name(self->path));
-    text_add(&how, "%s%s", way_names[with->way], self->trouble.chars);
+    text_add(&how, "%s%s", way_name(with->way), self->trouble.chars);
     bool warns = self->trouble.length > 0 && comm->rank < with->peer && !self->of->has_warned;
     self->of->has_warned |= warns;
     log_write(comm->log, warns ? LOG_WARN : LOG_INFO,
@@ -195,7 +198,7 @@ static allfold_status succeed(handshake *self) {
 static allfold_status try_next(handshake *self) {
     pair *with = self->with;
     pair_clear(self->of, with);
-    with->way = (pair_way)__builtin_ctz(self->ways);
+    with->way = (gpu_way)__builtin_ctz(self->ways);
     self->ways &= self->ways - 1;
     if (with->way == WAY_RELAYED)
         return succeed(self);
@@ -212,7 +215,7 @@ static allfold_status fall_back(handshake *self) {
     bool is_mine = *self->mine.trouble;
     const greeting *cause = is_mine ? &self->mine : &self->theirs;
     if (*cause->trouble && self->trouble.length == 0)
-        text_add(&self->trouble, ", since %s failed on rank %d: %.*s", way_names[self->with->way],
+        text_add(&self->trouble, ", since %s failed on rank %d: %.*s", way_name(self->with->way),
                  is_mine ? comm_of(self)->rank : self->with->peer, (int)sizeof cause->trouble,
                  cause->trouble);
     return try_next(self);

@@ -8,6 +8,7 @@
 #include "exec/gpu/site/pinned.h"
 #include "exec/gpu/state.h"
 #include "exec/gpu/turn.h"
+#include "exec/gpu/way.h"
 #include "transport/cuda/block.h"
 
 /* Of the library's own host messages. Users' tags lack the top bit. */
@@ -15,16 +16,6 @@
 #define TAG_RELAYED (TAG_GREETING | 1)
 
 #define MOST_DEVICE_BYTES (14 * MIB)
-
-/* Where a pair's rings lie, best first. */
-typedef enum pair_way {
-    WAY_IN_PROCESS,
-    WAY_VMM,
-    WAY_IPC,
-    WAY_PINNED,
-    WAY_RELAYED, /* both are this rank's, and the relay is the other end */
-    WAY_MIRRORED /* there are none: the peer passes host memory */
-} pair_way;
 
 /* A ring_head and its rings, in one kind of memory. */
 typedef struct ring_area {
@@ -43,7 +34,7 @@ typedef struct haul {
 
 typedef struct pair {
     int peer;
-    pair_way way;
+    gpu_way way; /* where its rings lie */
     bool is_ready;
     bool takes_turns; /* with this rank on one GPU, as another process does */
     size_t area_bytes;

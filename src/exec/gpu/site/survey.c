@@ -7,10 +7,6 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-enum { ALL_WAYS = ALLOW_CUDA_VMM | ALLOW_CUDA_IPC };
-
-static const uint32_t way_bits[] = {[BY_VMM] = ALLOW_CUDA_VMM, [BY_IPC] = ALLOW_CUDA_IPC};
-
 static const int *hosts_of(const survey *self) {
     return self->comm->choices->fabric->memory_groups;
 }
@@ -51,8 +47,8 @@ static allfold_status swap_cards(survey *self) {
 static void agree_on_ways(survey *self, uint32_t *forbidden) {
     const int *hosts = hosts_of(self);
     for (int rank = 0; rank < self->comm->size; rank++)
-        if (self->cards[rank].transports & ALL_WAYS)
-            forbidden[hosts[rank]] |= ALL_WAYS & ~self->cards[rank].transports;
+        if (self->cards[rank].transports & ALLOW_WAYS)
+            forbidden[hosts[rank]] |= ALLOW_WAYS & ~self->cards[rank].transports;
     for (int rank = 0; rank < self->comm->size; rank++)
         self->cards[rank].transports &= ~forbidden[hosts[rank]];
 }
@@ -123,15 +119,15 @@ void survey_close(survey *self) {
 
 typedef struct host_record {
     uint32_t ways;
-    int faults[BY_HOST];
+    int faults[WAY_PINNED];
 } host_record;
 
 /* The way with fewer faults; one that has not been tried has none. So a host goes back to the first
  * way if a pair fails by both, and only that pair takes another path. */
-static medium choose_way(const host_record *host) {
-    if (host->ways != ALL_WAYS)
-        return host->ways == ALLOW_CUDA_IPC ? BY_IPC : BY_VMM;
-    return host->faults[BY_IPC] < host->faults[BY_VMM] ? BY_IPC : BY_VMM;
+static gpu_way choose_way(const host_record *host) {
+    if (host->ways != ALLOW_WAYS)
+        return host->ways == ALLOW_CUDA_IPC ? WAY_IPC : WAY_VMM;
+    return host->faults[WAY_IPC] < host->faults[WAY_VMM] ? WAY_IPC : WAY_VMM;
 }
 
 static void worsen(gpu_reach *reach, uint64_t places, gpu_path path) {
@@ -142,26 +138,26 @@ static void worsen(gpu_reach *reach, uint64_t places, gpu_path path) {
 }
 
 static void keep_ways(survey *self, const host_record *host) {
-    medium chosen = choose_way(host);
-    self->way = host->ways & way_bits[chosen];
+    gpu_way chosen = choose_way(host);
+    self->way = host->ways & way_bit(chosen);
     self->sound_ways = 0;
-    for (medium way = 0; way < BY_HOST; way++)
+    for (gpu_way way = WAY_VMM; way < WAY_PINNED; way++)
         if (host->faults[way] <= host->faults[chosen])
-            self->sound_ways |= self->cards[self->comm->rank].transports & way_bits[way];
+            self->sound_ways |= self->cards[self->comm->rank].transports & way_bit(way);
 }
 
 static void avoid_faults(survey *self, host_record *records, gpu_reach *reaches) {
     const int *hosts = hosts_of(self);
     for (int rank = 0; rank < self->comm->size; rank++) {
-        records[hosts[rank]].ways |= self->cards[rank].transports & ALL_WAYS;
-        for (medium way = 0; way < BY_HOST; way++)
+        records[hosts[rank]].ways |= self->cards[rank].transports & ALLOW_WAYS;
+        for (gpu_way way = WAY_VMM; way < WAY_PINNED; way++)
             records[hosts[rank]].faults[way] += __builtin_popcountll(self->known[rank].by[way]);
     }
     for (int rank = 0; rank < self->comm->size; rank++) {
         const faults *known = &self->known[rank];
         reaches[rank] = self->reaches[rank];
         worsen(&reaches[rank], known->by[choose_way(&records[hosts[rank]])], PATH_HOST_STAGED);
-        worsen(&reaches[rank], known->by[BY_HOST], PATH_PROXY);
+        worsen(&reaches[rank], known->by[WAY_PINNED], PATH_PROXY);
     }
     keep_ways(self, &records[hosts[self->comm->rank]]);
 }
@@ -182,28 +178,23 @@ allfold_status survey_draw(survey *self, atlas *made) {
 
 /* ---- Faults ---- */
 
-static bool has_any(const faults *of) {
-    return of->by[BY_VMM] | of->by[BY_IPC] | of->by[BY_HOST];
-}
-
 allfold_status survey_blame(survey *self, int peer, bool in_device_memory, allfold_status status) {
-    static const char *const names[] = {"cuda_vmm", "cuda_ipc", "pinned memory"};
-    medium used = !in_device_memory ? BY_HOST : self->way == ALLOW_CUDA_IPC ? BY_IPC : BY_VMM;
+    gpu_way used = !in_device_memory ? WAY_PINNED : self->way == ALLOW_CUDA_IPC ? WAY_IPC : WAY_VMM;
     uint64_t bit = UINT64_C(1) << self->places[peer] % ATLAS_MOST_NEAR;
     if (self->known[self->comm->rank].by[used] & bit)
         return status;
     /* Within a process the other way would do the very same. */
     bool is_direct = in_device_memory && survey_in_one_process(self, self->comm->rank, peer);
-    if (!has_any(&self->fresh)) {
+    if (!faults_by_any(&self->fresh)) {
+        const char *name = in_device_memory ? transport_name_of(way_bit(used)) : "pinned memory";
         self->first = (complaint){.peer = peer, .used = used};
         snprintf(self->first.cause, sizeof self->first.cause,
-                 "%s failed between rank %d and rank %d: %.170s",
-                 is_direct ? "peer access" : names[used], self->comm->rank, peer,
-                 allfold_last_error());
+                 "%s failed between rank %d and rank %d: %.170s", is_direct ? "peer access" : name,
+                 self->comm->rank, peer, allfold_last_error());
     }
     self->fresh.by[used] |= bit;
     if (is_direct)
-        self->fresh.by[used == BY_VMM ? BY_IPC : BY_VMM] |= bit;
+        self->fresh.by[used == WAY_VMM ? WAY_IPC : WAY_VMM] |= bit;
     return ALLFOLD_OK;
 }
 
@@ -226,15 +217,15 @@ static allfold_status learn_faults(survey *self, faults *found) {
     self->fresh = (faults){0};
     TRY(meeting_gather(self->talk, found, sizeof *found));
     for (int rank = self->comm->size - 1; rank >= 0; rank--) {
-        lowest = has_any(&found[rank]) ? rank : lowest;
-        for (medium each = 0; each < MEDIUM_COUNT; each++)
+        lowest = faults_by_any(&found[rank]) ? rank : lowest;
+        for (gpu_way each = WAY_VMM; each <= WAY_PINNED; each++)
             self->known[rank].by[each] |= found[rank].by[each];
     }
     return hear_cause(self, lowest);
 }
 
 allfold_status survey_vote(survey *self, bool *has_faults) {
-    *has_faults = has_any(&self->fresh);
+    *has_faults = faults_by_any(&self->fresh) != 0;
     TRY(meeting_any(self->talk, has_faults));
     if (!*has_faults)
         return ALLFOLD_OK;

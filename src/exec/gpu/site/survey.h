@@ -5,19 +5,21 @@
 
 #include "base/text.h"
 #include "exec/gpu/site/meeting.h"
+#include "exec/gpu/way.h"
 #include "topology/atlas.h"
 
-/* How one rank reaches another's memory. The ways to map device memory come first, best first. */
-typedef enum medium { BY_VMM, BY_IPC, BY_HOST, MEDIUM_COUNT } medium;
-
-/* For each medium, a bit for the place of each peer with which it has failed. */
+/* For each way from WAY_VMM on, a bit for the place of each peer with which it has failed. */
 typedef struct faults {
-    uint64_t by[MEDIUM_COUNT];
+    uint64_t by[WAY_PINNED + 1];
 } faults;
+
+static inline uint64_t faults_by_any(const faults *self) {
+    return self->by[WAY_VMM] | self->by[WAY_IPC] | self->by[WAY_PINNED];
+}
 
 typedef struct complaint {
     int peer;
-    medium used;
+    gpu_way used;
     char cause[240];
 } complaint;
 
@@ -37,8 +39,8 @@ typedef struct survey {
     uint32_t sound_ways; /* those that have done no worse */
 
     int speaker, blamed; /* the ends of the first fault; the former tells of all, or is -1 */
-    text causes;         /* of the first fault in each medium */
-    unsigned told;       /* those media, as bits */
+    text causes;         /* of the first fault in each way */
+    unsigned told;       /* those ways, as bits */
 } survey;
 
 /* Close it after a failure too; it starts as zeros. */

@@ -3,10 +3,6 @@
 
 #include "exec/gpu/site/survey.h"
 
-static const char *way_name(const survey *self) {
-    return self->way == ALLOW_CUDA_VMM ? "cuda_vmm" : "cuda_ipc";
-}
-
 static bool is_mapped_across(const survey *self, const atlas *drawn, int peer) {
     return atlas_path(drawn, self->comm->rank, peer) < PATH_HOST_STAGED &&
            !survey_in_one_process(self, self->comm->rank, peer);
@@ -19,9 +15,9 @@ static void add_troubled(const survey *self, text *out) {
     uint64_t *places = calloc((size_t)size, sizeof *places);
     bool *chosen = calloc((size_t)size, sizeof *chosen);
     for (int rank = 0; places && chosen && rank < size; rank++) {
-        const uint64_t *by = self->known[rank].by;
-        chosen[rank] = by[BY_VMM] | by[BY_IPC] | by[BY_HOST];
-        places[hosts[rank]] |= by[BY_VMM] | by[BY_IPC] | by[BY_HOST];
+        const uint64_t peers = faults_by_any(&self->known[rank]);
+        chosen[rank] = peers != 0;
+        places[hosts[rank]] |= peers;
     }
     for (int rank = 0; places && chosen && rank < size; rank++)
         if (self->places[rank] < ATLAS_MOST_NEAR)
@@ -42,7 +38,7 @@ static void tell_faults(const survey *self, const atlas *drawn) {
     text_add(&out, " fall back to %s",
              gpu_path_name(atlas_path(drawn, self->comm->rank, self->blamed)));
     if (is_mapped_across(self, drawn, self->blamed))
-        text_add(&out, " by %s", way_name(self));
+        text_add(&out, " by %s", transport_name_of(self->way));
     log_write(self->comm->log, atomic_exchange(&has_warned, true) ? LOG_INFO : LOG_WARN,
               "CUDA calls of %s, since %s", out.chars, self->causes.chars);
 }
@@ -57,7 +53,7 @@ static void add_peers(const survey *self, const atlas *drawn, gpu_path path, tex
     }
     if (is_used) {
         text_add(out, "; %s%s%s to ", gpu_path_name(path), is_across ? " by " : "",
-                 is_across ? way_name(self) : "");
+                 is_across ? transport_name_of(self->way) : "");
         text_add_ranks(out, chosen, size);
     }
     free(chosen);
