@@ -14,7 +14,7 @@
 #include "segment.h"
 #include "support/ranks.h"
 #include "transport/cuda/borrower.h"
-#include "transport/cuda/desk.h"
+#include "transport/cuda/bureau.h"
 #include "transport/cuda/lending.h"
 
 enum { BYTES = 4096, BOTH_WAYS = ALLOW_CUDA_VMM | ALLOW_CUDA_IPC };
@@ -26,7 +26,7 @@ typedef struct mailbox {
     _Atomic uint32_t order;
     uint64_t value, at_leader;
     locker_key heap;
-    uint64_t desk;
+    uint64_t bureau;
 } mailbox;
 
 static mailbox *mailboxes;
@@ -85,7 +85,7 @@ static void borrow(int rank) {
     locker *kept = NULL;
     real_open = cuda.ipc_open;
     cuda.ipc_open = open_or_refuse;
-    CHECK_OK(lending_create(&context, rank, borrowers + 1, BOTH_WAYS, true, &box->desk, &mine));
+    CHECK_OK(lending_create(&context, rank, borrowers + 1, BOTH_WAYS, true, &box->bureau, &mine));
     CHECK_OK(locker_create(&(locker_item){dup(heap_descriptor()), 0}, 1, &box->heap, &kept));
     quiet_track(&calls);
     ranks_board->words[0]++;
@@ -171,7 +171,7 @@ static void connect_all(uint32_t ways) {
     for (int rank = 0; rank < borrowers; rank++) {
         locker_item heap;
         CHECK_OK(locker_fetch(&mailboxes[rank].heap, 0, 10 * SECOND, &heap));
-        CHECK_OK(lending_connect(mine, rank, heap.fd, mailboxes[rank].desk, rank == 0));
+        CHECK_OK(lending_connect(mine, rank, heap.fd, mailboxes[rank].bureau, rank == 0));
     }
 }
 

@@ -71,7 +71,7 @@ static allfold_status find_frontier(cuda_stream stream, frontier *found) {
 }
 
 static allfold_status add_capture(gpu *self, cuda_stream stream, uint64_t id, capture **found) {
-    ledger *turns = &self->turns;
+    diary *turns = &self->turns;
     frontier now;
     TRY(find_frontier(stream, &now));
     TRY(cover_pending(self));
@@ -148,7 +148,7 @@ void capture_keep(capture *found, keepsake *kept) {
 }
 
 bool capture_reap(gpu *self) {
-    ledger *turns = &self->turns;
+    diary *turns = &self->turns;
     for (capture **link = &turns->captures; *link && turns->capture_count > turns->graphs;) {
         capture *found = *link;
         if (!found->is_gone) {

@@ -3,8 +3,8 @@
 #define ALLFOLD_EXEC_GPU_STATE_H
 
 #include "cuda/chores.h"
+#include "exec/gpu/diary.h"
 #include "exec/gpu/kernels.h"
-#include "exec/gpu/ledger.h"
 #include "exec/gpu/seat.h"
 #include "memory/heap.h"
 
@@ -51,7 +51,7 @@ struct gpu {
     bool is_mixed;        /* some ranks pass host memory where others pass CUDA memory */
     bool has_twin;        /* another rank may run in this process, on this GPU */
 
-    ledger turns;
+    diary turns;
     watch_observer observer; /* sets the seat's `failed` */
     uint32_t held_turn;      /* the observer's: one that is still being queued, and since when */
     int64_t held_since;

@@ -7,7 +7,7 @@
 /* ---- Keepsakes ---- */
 
 void turn_keep(gpu *self, const turn *now, keepsake *kept) {
-    ledger *turns = &self->turns;
+    diary *turns = &self->turns;
     if (now->is_captured) {
         capture_keep(now->capture, kept);
         return;
@@ -19,7 +19,7 @@ void turn_keep(gpu *self, const turn *now, keepsake *kept) {
 }
 
 void turn_reap(gpu *self, uint32_t ended) {
-    ledger *turns = &self->turns;
+    diary *turns = &self->turns;
     while (turns->first_kept && !serial_before(ended, turns->first_kept->number)) {
         keepsake *kept = turns->first_kept;
         turns->first_kept = kept->next;
@@ -39,7 +39,7 @@ static void free_notes(keepsake *kept) {
     free(range);
 }
 
-static bool find_notes(ledger *turns, uint32_t count, uint32_t *first) {
+static bool find_notes(diary *turns, uint32_t count, uint32_t *first) {
     for (uint32_t looked = 0, run = 0; looked < SEAT_NOTES + count; looked++) {
         uint32_t note = (turns->next_note + looked) % SEAT_NOTES;
         run = turns->is_note_taken[note] ? 0 : note == 0 ? 1 : run + 1;
@@ -53,7 +53,7 @@ static bool find_notes(ledger *turns, uint32_t count, uint32_t *first) {
 }
 
 allfold_status turn_take_notes(gpu *self, const turn *now, size_t bytes, uint32_t *first) {
-    ledger *turns = &self->turns;
+    diary *turns = &self->turns;
     const uint32_t count = (uint32_t)divide_up(bytes, NOTE_BYTES);
     while (!find_notes(turns, count, first)) {
         keepsake *oldest = turns->first_kept;
@@ -101,7 +101,7 @@ static allfold_status identify(const turn *now, uint64_t *id) {
 }
 
 static allfold_status follow(gpu *self, const gpu_stream *stream, const task *call, turn *now) {
-    ledger *turns = &self->turns;
+    diary *turns = &self->turns;
     uint64_t id = 0;
     TRY(identify(now, &id));
     now->is_latched =
@@ -120,7 +120,7 @@ static allfold_status follow(gpu *self, const gpu_stream *stream, const task *ca
         batch_wait_count(&now->ops, seat_address_of(self, ended), turns->newest);
     turns->stream_id = id;
     now->number = turns->newest + 1;
-    turns->calls[now->number % LEDGER_TURNS] =
+    turns->calls[now->number % DIARY_TURNS] =
         call ? UINT64_C(1) << 32 | call->signature.sequence : 0;
     turns->newest = now->number;
     quiet_end();
@@ -135,7 +135,7 @@ static void leave(const gpu *self, const turn *now) {
 
 allfold_status turn_begin(gpu *self, const gpu_stream *stream, const task *call, turn *begun) {
     TRY(gpu_open(self));
-    gpu_await(self, self->turns.newest + 2 - LEDGER_TURNS);
+    gpu_await(self, self->turns.newest + 2 - DIARY_TURNS);
     TRY(watch_status(self->comm.watch));
     turn_reap(self, word_read(&self->seat->ended));
     capture_reap(self);

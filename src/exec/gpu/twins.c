@@ -38,7 +38,7 @@ void twins_forget(gpu *self) {
 
 /* The first kernel would wait for the one behind it. */
 allfold_status twins_check(gpu *self, uint64_t stream, uint32_t sequence) {
-    ledger *own = &self->turns;
+    diary *own = &self->turns;
     int rival = -1;
     pthread_mutex_lock(&twins_lock);
     if (!own->twin_job) {
@@ -51,7 +51,7 @@ allfold_status twins_check(gpu *self, uint64_t stream, uint32_t sequence) {
     own->twin_last = sequence;
     own->twin_stream = stream;
     for (const gpu *other = twins; other; other = other->turns.next_twin) {
-        const ledger *theirs = &other->turns;
+        const diary *theirs = &other->turns;
         if (other != self && theirs->twin_job == own->twin_job && theirs->twin_stream == stream &&
             sequence - theirs->twin_first <= theirs->twin_last - theirs->twin_first)
             rival = other->comm.rank;

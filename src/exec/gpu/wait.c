@@ -87,7 +87,7 @@ bool gpu_find_spoiled_call(gpu *self, uint32_t *sequence) {
     uint32_t number = 0;
     for (bool found = gpu_find_spoiled(self, &number);
          found && serial_before(number++, self->turns.newest);) {
-        uint64_t call = self->turns.calls[number % LEDGER_TURNS];
+        uint64_t call = self->turns.calls[number % DIARY_TURNS];
         *sequence = (uint32_t)call;
         if (call)
             return true;

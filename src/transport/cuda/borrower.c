@@ -1,4 +1,4 @@
-/* Maps the buffers that other processes offer at a desk, on the porter's thread. */
+/* Maps the buffers that other processes offer at a bureau, on the porter's thread. */
 #include "transport/cuda/borrower.h"
 
 #include <errno.h>
@@ -11,7 +11,7 @@
 #include "cuda/chores.h"
 #include "memory/heap.h"
 #include "memory/unpin.h"
-#include "transport/cuda/desk.h"
+#include "transport/cuda/bureau.h"
 
 /* With a lender that has been stopped, while all others wait. */
 #define FETCH_PATIENCE SECOND
@@ -22,8 +22,8 @@
 struct borrower {
     context_ref context;
     int books;
-    heap_range desk_range, directory_range;
-    desk *desk;
+    heap_range bureau_range, directory_range;
+    bureau *bureau;
     _Atomic uint64_t *directory;
     cuda_address directory_address;
     struct borrower *next;
@@ -38,7 +38,7 @@ static atomic_bool is_any_urged; /* as of the last visit */
 static pthread_mutex_t staff_lock = PTHREAD_MUTEX_INITIALIZER;
 static heap_range lodge_range;
 static pthread_t porter;
-static atomic_int open_desks;
+static atomic_int open_bureaus;
 
 static void forget_in_child(void) {
     pthread_mutex_init(&visit_lock, NULL);
@@ -46,7 +46,7 @@ static void forget_in_child(void) {
     borrowers = NULL;
     is_any_urged = false;
     lodge_range.base = NULL;
-    open_desks = 0;
+    open_bureaus = 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
@@ -83,21 +83,21 @@ static void close_recalled(book_entry *entry, _Atomic uint64_t *listed, bool in_
 static void visit_entries(const borrower *self, entry_visit *visit) {
     bool in_context = context_try_enter(&self->context);
     for (int book = 0; book < self->books; book++)
-        for (uint32_t i = 0, used = self->desk->books[book].used; i < used; i++)
-            visit(&self->desk->books[book].entries[i], &self->directory[book * BOOK_LOANS + i],
+        for (uint32_t i = 0, used = self->bureau->books[book].used; i < used; i++)
+            visit(&self->bureau->books[book].entries[i], &self->directory[book * BOOK_LOANS + i],
                   in_context);
     if (in_context)
         context_leave();
 }
 
 static void close_all_recalled(const borrower *self) {
-    self->desk->is_urged = false;
-    if (atomic_exchange(&self->desk->has_recalls, false))
+    self->bureau->is_urged = false;
+    if (atomic_exchange(&self->bureau->has_recalls, false))
         visit_entries(self, close_recalled);
 }
 
 void borrower_give_back(borrower *self) {
-    if (!self->desk->has_recalls)
+    if (!self->bureau->has_recalls)
         return;
     pthread_mutex_lock(&visit_lock);
     close_all_recalled(self);
@@ -106,15 +106,15 @@ void borrower_give_back(borrower *self) {
 
 /* ---- The porter ---- */
 
-static void visit_desks(bool is_quiet) {
+static void visit_bureaus(bool is_quiet) {
     bool is_urged = false;
     pthread_mutex_lock(&visit_lock);
     for (const borrower *each = borrowers; each; each = each->next) {
-        if (is_quiet && each->desk->is_urged)
+        if (is_quiet && each->bureau->is_urged)
             close_all_recalled(each);
-        if (!is_quiet && atomic_exchange(&each->desk->has_offers, false))
+        if (!is_quiet && atomic_exchange(&each->bureau->has_offers, false))
             visit_entries(each, open_offered);
-        is_urged |= each->desk->is_urged;
+        is_urged |= each->bureau->is_urged;
     }
     is_any_urged = is_urged;
     pthread_mutex_unlock(&visit_lock);
@@ -122,7 +122,7 @@ static void visit_desks(bool is_quiet) {
 
 void borrowers_heed(void) {
     if (is_any_urged && quiet_enter()) {
-        visit_desks(true);
+        visit_bureaus(true);
         quiet_leave();
     }
 }
@@ -136,8 +136,8 @@ static void *serve(void *present) {
     if (pthread_mutex_lock(&post->presence) == EOWNERDEAD)
         pthread_mutex_consistent(&post->presence);
     sem_post(present);
-    for (uint32_t heard = post->bell; open_desks > 0; heard = post->bell) {
-        visit_desks(false);
+    for (uint32_t heard = post->bell; open_bureaus > 0; heard = post->bell) {
+        visit_bureaus(false);
         borrowers_heed();
         post->answered = heard;
         lodge_await_ring(post, heard, is_any_urged ? RETRY_PAUSE : NEVER);
@@ -162,16 +162,16 @@ static allfold_status start_porter(void) {
 
 static allfold_status engage_porter(void) {
     pthread_mutex_lock(&staff_lock);
-    allfold_status status = open_desks++ == 0 ? start_porter() : ALLFOLD_OK;
+    allfold_status status = open_bureaus++ == 0 ? start_porter() : ALLFOLD_OK;
     if (status != ALLFOLD_OK)
-        open_desks--;
+        open_bureaus--;
     pthread_mutex_unlock(&staff_lock);
     return status;
 }
 
 static void dismiss_porter(void) {
     pthread_mutex_lock(&staff_lock);
-    if (--open_desks == 0) {
+    if (--open_bureaus == 0) {
         lodge_ring(lodge_range.base);
         pthread_join(porter, NULL);
     }
@@ -182,16 +182,16 @@ static void dismiss_porter(void) {
 
 static void dispose(borrower *self) {
     heap_free(&self->directory_range);
-    heap_free(&self->desk_range);
+    heap_free(&self->bureau_range);
     free(self);
 }
 
 /* Pinning comes last, since undoing it would wait for streams. */
 static allfold_status prepare(borrower *self) {
     size_t directory_bytes = (size_t)self->books * BOOK_LOANS * sizeof *self->directory;
-    TRY(heap_allocate(desk_bytes(self->books), &self->desk_range));
+    TRY(heap_allocate(bureau_bytes(self->books), &self->bureau_range));
     TRY(heap_allocate(directory_bytes, &self->directory_range));
-    self->desk = self->desk_range.base;
+    self->bureau = self->bureau_range.base;
     self->directory = self->directory_range.base;
     TRY(engage_porter());
     allfold_status status = context_pin(self->directory_range.base, self->directory_range.bytes,
@@ -212,13 +212,13 @@ allfold_status borrower_create(const context_ref *context, int books, uint64_t *
         dispose(self);
         return status;
     }
-    self->desk->lodge = lodge_range.offset;
-    self->desk->is_open = true;
+    self->bureau->lodge = lodge_range.offset;
+    self->bureau->is_open = true;
     pthread_mutex_lock(&visit_lock);
     self->next = borrowers;
     borrowers = self;
     pthread_mutex_unlock(&visit_lock);
-    *place = self->desk_range.offset;
+    *place = self->bureau_range.offset;
     *made = self;
     return ALLFOLD_OK;
 }
@@ -237,7 +237,7 @@ bool borrower_try_destroy(borrower *self, bool in_context) {
     *link = self->next;
     pthread_mutex_unlock(&visit_lock);
     visit_entries(self, close_any);
-    self->desk->is_open = false;
+    self->bureau->is_open = false;
     if (in_context)
         unpin(self->directory_range.base);
     quiet_leave();

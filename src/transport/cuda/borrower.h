@@ -1,4 +1,4 @@
-/* Maps the buffers that other processes offer at a desk, on the porter's thread.
+/* Maps the buffers that other processes offer at a bureau, on the porter's thread.
  *
  * No stream ever waits for that thread: another may hold the driver's lock while it waits for that
  * very stream, as cudaFree and the first launch of a kernel do. */
@@ -9,7 +9,7 @@
 
 typedef struct borrower borrower;
 
-/* The context has been entered. The desk lies at `*place` in the heap. */
+/* The context has been entered. The bureau lies at `*place` in the heap. */
 allfold_status borrower_create(const context_ref *context, int books, uint64_t *place,
                                borrower **made);
 

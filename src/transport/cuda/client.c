@@ -1,4 +1,4 @@
-/* A lender's view of one borrower's desk. */
+/* A lender's view of one borrower's bureau. */
 #include "transport/cuda/client.h"
 
 #include <sys/mman.h>
@@ -12,19 +12,19 @@
 #define PATIENCE (100 * MILLISECOND)
 
 allfold_status client_connect(int heap, uint64_t place, int books, int book, client *made) {
-    client self = {.desk_bytes = desk_bytes(books)};
+    client self = {.bureau_bytes = bureau_bytes(books)};
     void *base = NULL;
-    TRY(heap_map(heap, place, self.desk_bytes, &base));
-    self.desk = base;
-    self.book = &self.desk->books[book];
-    /* A desk that is given up no longer tells where the lodge is. */
-    uint64_t lodge_place = self.desk->lodge;
+    TRY(heap_map(heap, place, self.bureau_bytes, &base));
+    self.bureau = base;
+    self.book = &self.bureau->books[book];
+    /* A bureau that is given up no longer tells where the lodge is. */
+    uint64_t lodge_place = self.bureau->lodge;
     allfold_status status =
-        self.desk->is_open
+        self.bureau->is_open
             ? heap_map(heap, lodge_place, sizeof(lodge), &base)
             : error_set(ALLFOLD_ERR_PEER_LOST, "a rank has left before it could borrow memory");
     if (status != ALLFOLD_OK) {
-        munmap(self.desk, self.desk_bytes);
+        munmap(self.bureau, self.bureau_bytes);
         return status;
     }
     self.lodge = base;
@@ -34,15 +34,15 @@ allfold_status client_connect(int heap, uint64_t place, int books, int book, cli
 }
 
 void client_disconnect(client *self) {
-    /* Looking at a desk that was given up has brought pages of it back. */
-    if (!self->desk->is_open)
-        madvise(self->desk, self->desk_bytes, MADV_REMOVE);
-    munmap(self->desk, self->desk_bytes);
+    /* Looking at a bureau that was given up has brought pages of it back. */
+    if (!self->bureau->is_open)
+        madvise(self->bureau, self->bureau_bytes, MADV_REMOVE);
+    munmap(self->bureau, self->bureau_bytes);
     munmap(self->lodge, sizeof(lodge));
 }
 
 static bool is_gone(const client *self) {
-    return !self->desk->is_open || !lodge_is_staffed(self->lodge);
+    return !self->bureau->is_open || !lodge_is_staffed(self->lodge);
 }
 
 static bool is_unanswered(const client *self) {
@@ -66,7 +66,7 @@ void client_offer(client *self, uint32_t loan, const deed *terms) {
     self->book->used = MAX(self->book->used, loan + 1);
     entry->deed = *terms;
     entry->state = LOAN_OFFERED;
-    self->desk->has_offers = true;
+    self->bureau->has_offers = true;
     ring(self);
 }
 
@@ -87,10 +87,10 @@ recall_outcome client_recall(client *self, uint32_t loan, bool is_urgent) {
     /* The borrower frees only recalled loans, so this store cannot undo that. */
     if (state != LOAN_RECALLED) {
         entry->state = LOAN_RECALLED;
-        self->desk->has_recalls = true;
+        self->bureau->has_recalls = true;
     }
     if (is_urgent) {
-        self->desk->is_urged = true;
+        self->bureau->is_urged = true;
         ring(self);
         is_expected = clock_now() < self->deadline;
     }

@@ -1,19 +1,19 @@
-/* A lender's view of one borrower's desk. Its calls are made under the lock of the shares. */
+/* A lender's view of one borrower's bureau. Its calls are made under the lock of the shares. */
 #ifndef ALLFOLD_TRANSPORT_CUDA_CLIENT_H
 #define ALLFOLD_TRANSPORT_CUDA_CLIENT_H
 
-#include "transport/cuda/desk.h"
+#include "transport/cuda/bureau.h"
 
 typedef struct client {
-    desk *desk;
-    size_t desk_bytes;
+    bureau *bureau;
+    size_t bureau_bytes;
     loan_book *book;
     lodge *lodge;
     uint32_t rung;    /* the last ring */
     int64_t deadline; /* for the oldest ring that is unanswered */
 } client;
 
-/* The desk lies at `place` in the heap behind `heap`. These two need no lock. */
+/* The bureau lies at `place` in the heap behind `heap`. These two need no lock. */
 allfold_status client_connect(int heap, uint64_t place, int books, int book, client *made);
 void client_disconnect(client *self);
 

@@ -35,7 +35,7 @@ struct lending {
     borrower *borrower;
     /* One offer at a time is open, so that a stuck borrower ties up few descriptors. */
     loan *offered;
-    bool is_issuing; /* it is not yet at the desks */
+    bool is_issuing; /* it is not yet at the bureaus */
     locker *locker;
     loan **loans;
     uint32_t room, first_free; /* no number below it is free */
@@ -292,7 +292,7 @@ static bool try_teardown(chore *teardown, bool in_context) {
 }
 
 allfold_status lending_create(const context_ref *context, int index, int count, uint32_t ways,
-                              bool borrows, uint64_t *desk_place, lending **made) {
+                              bool borrows, uint64_t *bureau_place, lending **made) {
     lending *self = calloc(1, sizeof *self + (size_t)count * sizeof *self->clients);
     if (!self)
         return error_no_memory();
@@ -301,7 +301,7 @@ allfold_status lending_create(const context_ref *context, int index, int count, 
                       .count = count,
                       .ways = ways};
     allfold_status status =
-        borrows ? borrower_create(context, count - 1, desk_place, &self->borrower) : ALLFOLD_OK;
+        borrows ? borrower_create(context, count - 1, bureau_place, &self->borrower) : ALLFOLD_OK;
     if (status == ALLFOLD_OK)
         *made = self;
     else
@@ -313,12 +313,13 @@ void lending_serve(lending *self, lending_user user) {
     self->user = user;
 }
 
-allfold_status lending_connect(lending *self, int index, int heap, uint64_t desk_place,
+allfold_status lending_connect(lending *self, int index, int heap, uint64_t bureau_place,
                                bool is_leader) {
     if (self->room > 0 || index == self->index || self->client_count == self->count)
         return error_set(ALLFOLD_ERR_ARGUMENT, "a borrower was connected out of turn");
     client *added = &self->clients[self->client_count];
-    TRY(client_connect(heap, desk_place, self->count - 1, desk_book_of(self->index, index), added));
+    TRY(client_connect(heap, bureau_place, self->count - 1, bureau_book_of(self->index, index),
+                       added));
     self->client_count++;
     if (is_leader)
         self->leader = added;
@@ -328,7 +329,7 @@ allfold_status lending_connect(lending *self, int index, int heap, uint64_t desk
 cuda_address lending_directory(const lending *self, int index) {
     if (!self->borrower || index == self->index)
         return 0;
-    return borrower_directory(self->borrower, desk_book_of(index, self->index));
+    return borrower_directory(self->borrower, bureau_book_of(index, self->index));
 }
 
 void lending_tidy(lending *self) {

@@ -11,9 +11,9 @@
 typedef struct lending lending;
 
 /* The context has been entered. `ways` has the ALLOW_CUDA_ bits that may be used. A rank that
- * `borrows` gets a desk, which lies at `*desk_place` in its heap. */
+ * `borrows` gets a bureau, which lies at `*bureau_place` in its heap. */
 allfold_status lending_create(const context_ref *context, int index, int count, uint32_t ways,
-                              bool borrows, uint64_t *desk_place, lending **made);
+                              bool borrows, uint64_t *bureau_place, lending **made);
 
 /* The rank that lends. What it points to lasts until lending_destroy; the log only as long as
  * lending_find is called. */
@@ -30,7 +30,7 @@ void lending_serve(lending *self, lending_user user);
 
 /* From now on this rank lends to the station at `index`, which is of another process. All are
  * connected before the first lending_find. */
-allfold_status lending_connect(lending *self, int index, int heap, uint64_t desk_place,
+allfold_status lending_connect(lending *self, int index, int heap, uint64_t bureau_place,
                                bool is_leader);
 
 /* Of a rank that borrows: an array of uint64_t that its kernels can read, with the address here of

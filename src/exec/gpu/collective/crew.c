@@ -177,7 +177,7 @@ static void sample_desertion(collectives *self, watch_sample *sample) {
 static bool sample_streams(watch_observer *observer, watch_sample *sample) {
     collectives *self = CONTAINER_OF(observer, collectives, observer);
     const seat *own = self->owner->seat;
-    const ledger *turns = &self->owner->turns;
+    const diary *turns = &self->owner->turns;
     if (self->failed_at && !self->has_forced)
         try_to_let_go(self, true);
     sample_quarrel(self, sample);
@@ -196,7 +196,7 @@ static bool sample_streams(watch_observer *observer, watch_sample *sample) {
         sample->sequence = word_read(&own->hold_up.sequence);
         sample->timeout = (int64_t)word_read(&own->hold_up.timeout);
     } else {
-        const uint64_t oldest = turns->calls[(ended + 1) % LEDGER_TURNS];
+        const uint64_t oldest = turns->calls[(ended + 1) % DIARY_TURNS];
         sample->sequence = (uint32_t)oldest;
         is_pending = ended != turns->newest && oldest;
     }

@@ -2,13 +2,13 @@
  * come only when it is done with another. */
 #include <stdlib.h>
 
-#include "exec/gpu/messages/handshake.h"
+#include "exec/gpu/messages/parley.h"
 
 #define NAP (100 * MICROSECOND)
 
 /* First it asks the mail whether the peer passes CUDA memory too, and then it greets. */
 typedef struct encounter {
-    handshake shake;
+    parley talks;
     engine *engine;
     int64_t timeout;
     struct encounter *next;
@@ -34,8 +34,8 @@ static allfold_status begin(gathering *self, const message_batch *work, int firs
         return error_no_memory();
     }
     of->pairs[peer]->peer = peer;
-    made->shake.of = of;
-    made->shake.with = of->pairs[peer];
+    made->talks.of = of;
+    made->talks.with = of->pairs[peer];
     made->engine = work->owner->comm.engine;
     made->timeout = work->list[first].timeout;
     made->next = self->open;
@@ -75,15 +75,15 @@ static allfold_status check_twins(const message_batch *work, const message_batch
 }
 
 static void greet(encounter *self) {
-    handshake *shake = &self->shake;
+    parley *talks = &self->talks;
     for (self->count = 0; self->count < 2; self->count++) {
         message *each = &self->pending[self->count];
         bool receives = self->count == 0;
         *each = (message){.label = message_label(sizeof(greeting), ALLFOLD_U8, 0),
-                          .buffer = (char *)(receives ? &shake->theirs : &shake->mine),
+                          .buffer = (char *)(receives ? &talks->theirs : &talks->mine),
                           .bytes = sizeof(greeting),
                           .timeout = self->timeout,
-                          .peer = shake->with->peer,
+                          .peer = talks->with->peer,
                           .receives = receives};
         each->label.digest = TAG_GREETING;
         engine_post(self->engine, each);
@@ -101,19 +101,19 @@ static bool has_heard(const encounter *self) {
 
 /* Returns false once it is over. */
 static bool go_on(encounter *self) {
-    handshake *shake = &self->shake;
+    parley *talks = &self->talks;
     for (int i = 0; i < self->count; i++)
         if (self->pending[i].status != ALLFOLD_OK)
             return false;
-    if (shake->round == ROUND_NONE && self->pending[0].label.memory == ALLFOLD_HOST) {
-        shake->with->way = WAY_MIRRORED;
-        shake->with->is_ready = true;
+    if (talks->round == ROUND_NONE && self->pending[0].label.memory == ALLFOLD_HOST) {
+        talks->with->way = WAY_MIRRORED;
+        talks->with->is_ready = true;
         return false;
     }
-    allfold_status status = handshake_advance(shake);
+    allfold_status status = parley_advance(talks);
     if (status != ALLFOLD_OK)
-        watch_fail(shake->of->owner->comm.watch, status);
-    if (status != ALLFOLD_OK || shake->with->is_ready)
+        watch_fail(talks->of->owner->comm.watch, status);
+    if (status != ALLFOLD_OK || talks->with->is_ready)
         return false;
     greet(self);
     return true;

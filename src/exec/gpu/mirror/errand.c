@@ -13,7 +13,7 @@
 #define LEAST_AREA_BYTES (256 * KIB)
 #define PAGE_BYTES (64 * KIB) /* a multiple of any system's */
 
-/* Tickets, which wrap around. */
+/* Serials, which wrap around. */
 typedef struct counters {
     _Alignas(CACHE_LINE) uint32_t filled; /* by the stream */
     _Alignas(CACHE_LINE) uint32_t done;   /* well or not, by the engine */
@@ -104,7 +104,7 @@ static cuda_address address_of(const mirror *self, const uint32_t *word) {
  * The engine is about to hear of that too. */
 static bool is_filled(const errand *self) {
     uint32_t filled = word_read(&counters_of(self->keeper, self->kind)->filled);
-    return !serial_before(filled, self->ticket) && !word_read(&self->keeper->owner->seat->failed);
+    return !serial_before(filled, self->serial) && !word_read(&self->keeper->owner->seat->failed);
 }
 
 /* Every errand ends, so this is also what lets the stream go after a failure. The watch has that by
@@ -114,7 +114,7 @@ static void let_stream_go(const errand *self, allfold_status status) {
         turn_spoil(self->keeper->owner);
         word_write(&self->keeper->owner->seat->failed, 1);
     }
-    word_write(&counters_of(self->keeper, self->kind)->done, self->ticket);
+    word_write(&counters_of(self->keeper, self->kind)->done, self->serial);
 }
 
 static bool is_task_ready(queued_task *queued) {
@@ -240,7 +240,7 @@ allfold_status errand_create(gpu *owner, const turn *now, errand_kind kind, size
         return error_no_memory();
     self->kind = kind;
     self->keeper = keeper;
-    self->ticket = keeper->lists[kind].issued + 1;
+    self->serial = keeper->lists[kind].issued + 1;
     self->memory = keeper->areas->memory;
     self->address = keeper->areas->address;
     *made = self;
@@ -267,18 +267,18 @@ allfold_status errand_start(errand *self) {
     }
     *(list->first ? &list->last->next : &list->first) = self;
     list->last = self;
-    list->issued = self->ticket;
+    list->issued = self->serial;
     return ALLFOLD_OK;
 }
 
 void errand_release(const errand *self, batch *ops) {
     const mirror *keeper = self->keeper;
-    batch_write(ops, address_of(keeper, &counters_of(keeper, self->kind)->filled), self->ticket);
+    batch_write(ops, address_of(keeper, &counters_of(keeper, self->kind)->filled), self->serial);
 }
 
 const errand *errand_await(const gpu *owner, errand_kind kind, batch *ops) {
     const mirror *keeper = owner->mirror;
     const errand *newest = keeper->lists[kind].last;
-    batch_wait_count(ops, address_of(keeper, &counters_of(keeper, kind)->done), newest->ticket);
+    batch_wait_count(ops, address_of(keeper, &counters_of(keeper, kind)->done), newest->serial);
     return newest;
 }

@@ -20,7 +20,7 @@ typedef struct errand {
     };
     errand_kind kind;
     mirror *keeper;
-    uint32_t ticket;
+    uint32_t serial;
     char *memory;
     cuda_address address; /* of the same */
     void *tables;         /* freed with the errand */

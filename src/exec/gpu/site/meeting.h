@@ -13,7 +13,7 @@ typedef struct slate {
     /* A station's inboxes, or a follower's staging: */
     block_pass device;
     uint64_t host;
-    uint64_t seat, wharf, desk;             /* like `host`, offsets in its heap */
+    uint64_t seat, wharf, bureau;           /* like `host`, offsets in its heap */
     cuda_address stagings[NEAR_MOST_RANKS]; /* where a leader has mapped them */
 } slate;
 

@@ -110,7 +110,7 @@ static allfold_status open_lending(estate *self, const survey *paths) {
     uint32_t ways = at->staging_depth == PINNED_STAGING_DEPTH ? 0 : paths->sound_ways;
     const gpu *owner = self->owner;
     TRY(lending_create(&owner->place.context, at->index, at->near_count, ways, borrows,
-                       &paths->talk->mine->desk, &at->lending));
+                       &paths->talk->mine->bureau, &at->lending));
     lending_serve(at->lending,
                   (lending_user){owner->comm.log, &owner->turns.newest, &owner->seat->ended});
     return ALLFOLD_OK;
@@ -127,7 +127,7 @@ static allfold_status connect_lending(estate *self, const survey *paths) {
             continue;
         TRY(meeting_read(paths->talk, peer->rank, &theirs));
         TRY(lending_connect(at->lending, i, engine_peer_heap(paths->comm->engine, peer->rank),
-                            theirs.desk, i == at->crew[0]));
+                            theirs.bureau, i == at->crew[0]));
     }
     return ALLFOLD_OK;
 }

@@ -1,19 +1,19 @@
 /* What a rank remembers of its turns. Only the thread that issues calls changes it. */
-#ifndef ALLFOLD_EXEC_GPU_LEDGER_H
-#define ALLFOLD_EXEC_GPU_LEDGER_H
+#ifndef ALLFOLD_EXEC_GPU_DIARY_H
+#define ALLFOLD_EXEC_GPU_DIARY_H
 
 #include "exec/gpu/seat.h"
 #include "exec/gpu/turn.h"
 
 /* Queueing waits while so many numbered turns are pending. */
-enum { LEDGER_TURNS = 1024 };
+enum { DIARY_TURNS = 1024 };
 
 typedef struct capture capture;
 
-typedef struct ledger {
+typedef struct diary {
     _Atomic uint32_t newest;
     /* Of each pending turn: 0 for messages, or 1 << 32 | the collective's sequence number. */
-    _Atomic uint64_t calls[LEDGER_TURNS];
+    _Atomic uint64_t calls[DIARY_TURNS];
     uint64_t stream_id; /* of the newest */
     int64_t newest_at;
     _Atomic uint32_t queued; /* the newest whose work the driver has taken whole */
@@ -33,7 +33,7 @@ typedef struct ledger {
     struct gpu *next_twin;
     uint64_t twin_job, twin_stream;
     uint32_t twin_first, twin_last; /* the calls that it has put on that stream in a row */
-} ledger;
+} diary;
 
 /* ---- capture.c ---- */
 

@@ -1,5 +1,5 @@
 /* The porter's bell, and whether anyone is there to answer it. */
-#include "transport/cuda/desk.h"
+#include "transport/cuda/bureau.h"
 
 #include <errno.h>
 #include <linux/futex.h>

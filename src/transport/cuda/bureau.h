@@ -1,12 +1,12 @@
-/* The desk: shared memory at which ranks lend device buffers to one borrower.
+/* The bureau: shared memory at which ranks lend device buffers to one borrower.
  *
  *     lender            borrower                  lender             borrower
  *     FREE -> OFFERED   -> MAPPED or REFUSED      any -> RECALLED    -> FREE
  *
- * A lender changes an entry, raises a flag of the desk, and may ring for the porter: the one thread
- * that serves all desks of the borrower's process. */
-#ifndef ALLFOLD_TRANSPORT_CUDA_DESK_H
-#define ALLFOLD_TRANSPORT_CUDA_DESK_H
+ * A lender changes an entry, raises a flag of the bureau, and may ring for the porter: the one
+ * thread that serves all bureaus of the borrower's process. */
+#ifndef ALLFOLD_TRANSPORT_CUDA_BUREAU_H
+#define ALLFOLD_TRANSPORT_CUDA_BUREAU_H
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -38,27 +38,27 @@ typedef struct loan_book {
 
 /* The porter's page. It lasts as long as its process. */
 typedef struct lodge {
-    /* Robust, and held by the porter while any desk is open. So a lender sees the borrower's death
-     * even when their communicator is long gone. */
+    /* Robust, and held by the porter while any bureau is open. So a lender sees the borrower's
+     * death even when their communicator is long gone. */
     pthread_mutex_t presence;
     _Atomic uint32_t bell;
-    _Atomic uint32_t answered; /* the bell as it was before the porter last visited every desk */
+    _Atomic uint32_t answered; /* the bell as it was before the porter last visited every bureau */
 } lodge;
 
 /* It starts as zeros, and reads as zeros again once the borrower has given it up. */
-typedef struct desk {
+typedef struct bureau {
     uint64_t lodge;           /* in the borrower's heap */
     _Atomic uint32_t is_open; /* or else nothing is mapped, and never will be */
     _Atomic uint32_t has_offers, has_recalls;
     _Atomic uint32_t is_urged; /* recalled loans are wanted back as soon as may be */
     loan_book books[];         /* for each rank but the borrower */
-} desk;
+} bureau;
 
-static inline size_t desk_bytes(int books) {
-    return sizeof(desk) + (size_t)books * sizeof(loan_book);
+static inline size_t bureau_bytes(int books) {
+    return sizeof(bureau) + (size_t)books * sizeof(loan_book);
 }
 
-static inline int desk_book_of(int lender, int owner) {
+static inline int bureau_book_of(int lender, int owner) {
     return lender - (lender > owner);
 }
 

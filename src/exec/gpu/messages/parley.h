@@ -1,7 +1,7 @@
 /* Sets up one pair, in rounds in which the two ends swap greetings. Both ends know every outcome,
  * so they take the same steps. */
-#ifndef ALLFOLD_EXEC_GPU_MESSAGES_HANDSHAKE_H
-#define ALLFOLD_EXEC_GPU_MESSAGES_HANDSHAKE_H
+#ifndef ALLFOLD_EXEC_GPU_MESSAGES_PARLEY_H
+#define ALLFOLD_EXEC_GPU_MESSAGES_PARLEY_H
 
 #include "exec/gpu/messages/messenger.h"
 #include "topology/atlas.h"
@@ -16,26 +16,26 @@ typedef struct greeting {
 } greeting;
 
 /* What the greetings of the round tell. */
-typedef enum handshake_round {
+typedef enum parley_round {
     ROUND_NONE,
     ROUND_CARDS,
     ROUND_OFFERS,
     ROUND_WRITTEN,
     ROUND_CHECKED
-} handshake_round;
+} parley_round;
 
 /* Start with the first two, and zeros. */
-typedef struct handshake {
+typedef struct parley {
     messenger *of;
     pair *with;
-    handshake_round round;
+    parley_round round;
     gpu_path path; /* in device memory, as far as this end knows */
     unsigned ways; /* a bit for each that both ends allow */
     greeting mine, theirs;
     text trouble; /* the first */
-} handshake;
+} parley;
 
 /* Reads the peer's greeting, and makes the pair ready or else prepares the next one. */
-allfold_status handshake_advance(handshake *self);
+allfold_status parley_advance(parley *self);
 
 #endif

@@ -1,5 +1,5 @@
 /* Finds the best way between two ranks that carries real data, and makes their rings. */
-#include "exec/gpu/messages/handshake.h"
+#include "exec/gpu/messages/parley.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
@@ -14,18 +14,18 @@ static const char *way_name(gpu_way way) {
                                  : gpu_path_name(way == WAY_PINNED ? PATH_HOST_STAGED : PATH_PROXY);
 }
 
-static const gpu_context *comm_of(const handshake *self) {
+static const gpu_context *comm_of(const parley *self) {
     return &self->of->owner->comm;
 }
 
-static int peer_heap(const handshake *self) {
+static int peer_heap(const parley *self) {
     return engine_peer_heap(comm_of(self)->engine, self->with->peer);
 }
 
 /* ---- Cards ---- */
 
 /* Containers repeat process ids, but no two processes have one heap. */
-static allfold_status write_card(handshake *self) {
+static allfold_status write_card(parley *self) {
     const gpu_context *comm = comm_of(self);
     struct stat heap;
     if (fstat(heap_descriptor(), &heap) != 0)
@@ -39,7 +39,7 @@ static allfold_status write_card(handshake *self) {
     return messenger_pin(self->of, sizeof(pair_page), &self->with->page);
 }
 
-static allfold_status survey_path(handshake *self) {
+static allfold_status survey_path(parley *self) {
     const gpu_context *comm = comm_of(self);
     fabric *two = NULL;
     gpu_reach reach;
@@ -52,7 +52,7 @@ static allfold_status survey_path(handshake *self) {
     return status;
 }
 
-static allfold_status read_cards(handshake *self) {
+static allfold_status read_cards(parley *self) {
     const gpu_card *mine = &self->mine.card, *theirs = &self->theirs.card;
     uint32_t allowed = mine->transports & theirs->transports;
     bool is_here = mine->process == theirs->process;
@@ -74,7 +74,7 @@ static allfold_status read_cards(handshake *self) {
 /* ---- Trying a way ---- */
 
 /* What only this end knows: the path, and how much device memory its other pairs have left. */
-static bool may_use_device(const handshake *self) {
+static bool may_use_device(const parley *self) {
     uint32_t allowed = self->mine.card.transports & self->theirs.card.transports;
     bool has_path = self->path == PATH_SAME_GPU ||
                     (self->path == PATH_NVLINK && allowed & ALLOW_NVLINK) ||
@@ -82,13 +82,13 @@ static bool may_use_device(const handshake *self) {
     return has_path && self->of->device_bytes + self->with->area_bytes <= MOST_DEVICE_BYTES;
 }
 
-static allfold_status pin_area(const handshake *self, ring_area *area) {
+static allfold_status pin_area(const parley *self, ring_area *area) {
     TRY(messenger_pin(self->of, self->with->area_bytes, &area->pages));
     area->address = area->pages->address;
     return ALLFOLD_OK;
 }
 
-static allfold_status offer(handshake *self) {
+static allfold_status offer(parley *self) {
     pair *with = self->with;
     if (with->way == WAY_PINNED) {
         TRY(pin_area(self, &with->mine));
@@ -101,12 +101,12 @@ static allfold_status offer(handshake *self) {
     return block_issue_pass(with->mine.block, &self->mine.pass);
 }
 
-static allfold_status visit(const handshake *self, uint64_t offset, size_t bytes, pinned **made) {
+static allfold_status visit(const parley *self, uint64_t offset, size_t bytes, pinned **made) {
     TRY(pinned_visit(&self->of->owner->place.context, peer_heap(self), offset, bytes, made));
     return pinned_pin(*made);
 }
 
-static allfold_status map_offer(const handshake *self) {
+static allfold_status map_offer(const parley *self) {
     pair *with = self->with;
     if (with->way == WAY_PINNED) {
         TRY(visit(self, self->theirs.area, with->area_bytes, &with->theirs.pages));
@@ -118,7 +118,7 @@ static allfold_status map_offer(const handshake *self) {
     return ALLFOLD_OK;
 }
 
-static allfold_status run_probe(const handshake *self, cuda_stream stream, bool checks) {
+static allfold_status run_probe(const parley *self, cuda_stream stream, bool checks) {
     const pair *with = self->with;
     int writer = checks ? with->peer : comm_of(self)->rank;
     int reader = checks ? comm_of(self)->rank : with->peer;
@@ -142,7 +142,7 @@ static allfold_status run_probe(const handshake *self, cuda_stream stream, bool 
 }
 
 /* On a stream of its own, since the rank's others may be waiting for peers. */
-static allfold_status probe(const handshake *self, bool checks) {
+static allfold_status probe(const parley *self, bool checks) {
     cuda_stream stream = NULL;
     TRY(cuda_check(cuda.stream_create(&stream, CUDA_STREAM_NON_BLOCKING), "create a stream"));
     allfold_status status = run_probe(self, stream, checks);
@@ -151,7 +151,7 @@ static allfold_status probe(const handshake *self, bool checks) {
 }
 
 /* Tells the peer how this end's part of a round went. Only a lack of memory ends the search. */
-static allfold_status tell(handshake *self, handshake_round round, allfold_status status) {
+static allfold_status tell(parley *self, parley_round round, allfold_status status) {
     self->round = round;
     self->mine.goes_on = status == ALLFOLD_OK;
     snprintf(self->mine.trouble, sizeof self->mine.trouble, "%s",
@@ -162,7 +162,7 @@ static allfold_status tell(handshake *self, handshake_round round, allfold_statu
 /* ---- Choosing ---- */
 
 /* Of the two ends, the lower warns. */
-static void announce(const handshake *self) {
+static void announce(const parley *self) {
     const gpu_context *comm = comm_of(self);
     const pair *with = self->with;
     text how = {0};
@@ -175,7 +175,7 @@ static void announce(const handshake *self) {
               "messages on CUDA memory with rank %d take %s", with->peer, how.chars);
 }
 
-static allfold_status succeed(handshake *self) {
+static allfold_status succeed(parley *self) {
     messenger *of = self->of;
     pair *with = self->with;
     if (with->way == WAY_RELAYED) {
@@ -195,7 +195,7 @@ static allfold_status succeed(handshake *self) {
 }
 
 /* Few peers share all the device memory; of many, the first get some. */
-static allfold_status try_next(handshake *self) {
+static allfold_status try_next(parley *self) {
     pair *with = self->with;
     pair_clear(self->of, with);
     with->way = (gpu_way)__builtin_ctz(self->ways);
@@ -211,7 +211,7 @@ static allfold_status try_next(handshake *self) {
     return ALLFOLD_OK;
 }
 
-static allfold_status fall_back(handshake *self) {
+static allfold_status fall_back(parley *self) {
     bool is_mine = *self->mine.trouble;
     const greeting *cause = is_mine ? &self->mine : &self->theirs;
     if (*cause->trouble && self->trouble.length == 0)
@@ -222,7 +222,7 @@ static allfold_status fall_back(handshake *self) {
 }
 
 /* The peer's bell is visited here, while the peer still waits for this end. */
-static allfold_status write_to_peer(handshake *self) {
+static allfold_status write_to_peer(parley *self) {
     pair *with = self->with;
     if (with->takes_turns && !with->bell)
         TRY(visit(self, self->theirs.bell, sizeof(doorbell), &with->bell));
@@ -230,7 +230,7 @@ static allfold_status write_to_peer(handshake *self) {
     return tell(self, ROUND_WRITTEN, status == ALLFOLD_OK ? probe(self, false) : status);
 }
 
-static allfold_status advance(handshake *self) {
+static allfold_status advance(parley *self) {
     if (self->round == ROUND_NONE) {
         self->round = ROUND_CARDS;
         return write_card(self);
@@ -247,7 +247,7 @@ static allfold_status advance(handshake *self) {
                                         : succeed(self);
 }
 
-allfold_status handshake_advance(handshake *self) {
+allfold_status parley_advance(parley *self) {
     gpu_visit visit;
     TRY(gpu_enter(self->of->owner, &visit));
     allfold_status status = advance(self);
