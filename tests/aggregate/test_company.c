@@ -137,3 +137,29 @@ TEST(newcomers_use_the_service_as_part_of_the_same_job) {
     run_placed("01234", grows);
     AWAIT_REPORT(trees, report.job_count == 0);
 }
+
+/* ---- Groups ---- */
+
+static uint64_t groups;
+
+static void talks_in_groups(int rank) {
+    allfold_comm *comm = join_placed(rank);
+    int before = results;
+    checked_run(comm, LARGE, NULL, false, true);
+    CHECK((results > before) == ((uint64_t)rank % 3 < groups) && stood_in == 0);
+    if (rank == 0)
+        AWAIT_REPORT(trees, report.job_count == 1 && report.jobs->groups.used == groups);
+    CHECK_OK(allfold_barrier(comm, NULL));
+    allfold_comm_destroy(comm);
+}
+
+TEST(the_setting_of_groups_bounds_how_many_ranks_of_a_host_talk_to_the_service) {
+    static const char *const settings[] = {"1", "2", "auto"};
+    trees[0] = serve();
+    use_tiny_fragments();
+    for (groups = 1; groups <= COUNT_OF(settings); groups++) {
+        setenv("ALLFOLD_AGG_GROUPS", settings[groups - 1], 1);
+        run_placed("000111", talks_in_groups);
+        AWAIT_REPORT(trees, report.job_count == 0);
+    }
+}
