@@ -13,7 +13,7 @@
 #include "support/ranks.h"
 
 enum { RANKS = 3, COUNT = 1000 };
-enum { FAULT_TIME, RELEASED, DONE }; /* words of the board */
+enum { FAULT_TIME, RELEASED, DONE, LONGEST_ROUND, FAILED_WITH }; /* words of the board */
 
 /* A job's variant is a sum of these, and of a multiple of KIND. Rank 0 leads where any does. */
 enum { LEADER = 0, FOLLOWER = 1, IN_GRAPH = 10, KIND = 100 };
@@ -409,25 +409,59 @@ static void wait_behind_own_work(allfold_comm *comm, int rank, int size) {
     pattern_check(now.buffer, COUNT, size, 1, 0);
 }
 
-/* The others are nearly always waiting, in a call that has the same number every time. On a busy
- * machine, one replay on the emulator may itself take TIMEOUT_MS. */
+static void end_round(int64_t *since) {
+    int64_t now = clock_now();
+    ranks_board->words[LONGEST_ROUND] = MAX(ranks_board->words[LONGEST_ROUND], now - *since);
+    *since = now;
+}
+
+/* The others are nearly always waiting, for twice the time-out in all, in a call that has the same
+ * number every time. Each of their waits lies within three of the culprit's rounds. */
+static allfold_status replay_slowly(drill *self, int rank, int timeout_ms) {
+    enum { ROUNDS = 30 };
+    self->call.timeout_ms = timeout_ms;
+    begin_calls(self);
+    CHECK_OK(queue_sum(self, COUNT));
+    end_calls(self);
+    int64_t since = clock_now();
+    placed_meet();
+    for (int i = 0; i < ROUNDS; i++) {
+        if (rank == culprit())
+            clock_sleep(2 * timeout_ms * MILLISECOND / ROUNDS);
+        launch_calls(self);
+        if (rank == culprit()) {
+            stream_finish(self->call.stream);
+            end_round(&since);
+        }
+    }
+    allfold_status status = allfold_comm_sync(self->comm);
+    placed_meet();
+    if (rank == culprit())
+        end_round(&since);
+    replay_delete(self->graph);
+    return status == ALLFOLD_OK ? allfold_comm_status(self->comm) : status;
+}
+
+/* A busy machine may really hold a replay up for the whole time-out. Only if the culprit's clock
+ * allows for that do the ranks try again, with a longer one. */
 static void replay_behind_a_slow_rank(allfold_comm *comm, int rank, int size) {
-    enum { PATIENCE_MS = 5 * TIMEOUT_MS, PAUSE_MS = 100 };
     (void)size;
     drill now = prepare(comm, rank);
-    now.call.timeout_ms = PATIENCE_MS;
-    begin_calls(&now);
-    CHECK_OK(queue_sum(&now, COUNT));
-    end_calls(&now);
-    placed_meet();
-    for (int i = 0; i < 2 * PATIENCE_MS / PAUSE_MS; i++) {
+    for (int timeout_ms = 5 * TIMEOUT_MS;; timeout_ms *= 2) {
+        allfold_status status = replay_slowly(&now, rank, timeout_ms);
+        if (status != ALLFOLD_OK)
+            ranks_board->words[FAILED_WITH] = timeout_ms;
+        placed_meet();
+        if (status != ALLFOLD_ERR_TIMEOUT ||
+            3 * ranks_board->words[LONGEST_ROUND] < timeout_ms * MILLISECOND)
+            CHECK_OK(status);
+        if (ranks_board->words[FAILED_WITH] != timeout_ms)
+            return;
+        CHECK_OK(allfold_comm_heal(comm, NULL));
         if (rank == culprit())
-            clock_sleep(PAUSE_MS * MILLISECOND);
-        launch_calls(&now);
+            ranks_board->words[LONGEST_ROUND] = 0;
+        pattern_round(comm, now.buffer, now.buffer, COUNT, 0);
     }
-    CHECK_OK(allfold_comm_sync(comm));
-    CHECK_OK(allfold_comm_status(comm));
-    replay_delete(now.graph);
 }
 
 TEST(an_absent_or_stopped_rank_times_out_and_a_slow_one_does_not) {
