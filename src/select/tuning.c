@@ -100,10 +100,17 @@ static allfold_status check_whole(const reader *self) {
     return ALLFOLD_OK;
 }
 
+/* Web pages and mail put them where spaces were, and no message could show the difference. */
+static void blank_no_break_spaces(char *content) {
+    while ((content = strstr(content, "\xc2\xa0")))
+        memset(content, ' ', 2);
+}
+
 static allfold_status parse(char *rest, tuning *made) {
     static const char mark[] = "\xef\xbb\xbf";
     reader self = {.made = made};
     rest += strncmp(rest, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+    blank_no_break_spaces(rest);
     for (int number = 1; rest; number++) {
         const char *end = rest + strcspn(rest, "\r\n");
         bool two = end[0] == '\r' && end[1] == '\n';

@@ -38,6 +38,8 @@ static uint64_t hash_of(const char *content) {
     return parsed.tuned.hash;
 }
 
+#define NO_BREAK "\xc2\xa0"
+
 TEST(a_file_means_the_same_however_it_was_saved) {
     uint64_t clean = hash_of(HEAD "allreduce:0-64K = tree\nreduce_scatter = mesh\n");
     CHECK(hash_of("\xef\xbb\xbf" HEAD "allreduce:0-64K=tree\nreduce_scatter=mesh") == clean);
@@ -46,6 +48,10 @@ TEST(a_file_means_the_same_however_it_was_saved) {
                   "transports = SHM\r\nlinks = Mesh\r\ncrowded = False\r\n"
                   "  All_Reduce : 0 - 64 KiB = Tree\r\n# comment\r\nReduceScatter = MESH\r\n") ==
           clean);
+    CHECK(hash_of("format" NO_BREAK "=" NO_BREAK "1\nprocessor = P" NO_BREAK "1\nranks = 2\n"
+                  "sockets = 1\nhosts = 1\nswitches = 1\ntransports = shm\nlinks = mesh\n"
+                  "crowded = no\n" NO_BREAK
+                  "allreduce:0-64K = tree\nreduce_scatter = mesh") == clean);
     CHECK(hash_of(HEAD "allreduce:0-32K = tree\nreduce_scatter = mesh\n") != clean);
 }
 
