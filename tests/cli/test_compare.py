@@ -14,6 +14,7 @@ import report  # noqa: E402
 from contenders import Contender  # noqa: E402
 from gpu import command as gpu  # noqa: E402
 from host import chart, floors  # noqa: E402
+from machine import CompareError  # noqa: E402
 from measure import Figures  # noqa: E402
 from scenarios import (  # noqa: E402
     BARE_WAYS,
@@ -169,6 +170,19 @@ class Chart(harness.Case):
         labels = [each.text for each in ElementTree.parse(file).findall("{*}text")]
         self.assertLess(labels.index("2 ranks"), labels.index("16 ranks"))
         self.assertLessEqual({"Xeon", "<a>&\ufffd\ufffd", "Other", "1/2\u00d7"}, set(labels))
+
+    def test_a_spoiled_report_is_refused_with_its_cause(self):
+        file = self.stored("2")
+        sound = file.read_text()
+        for old, new, cause in (
+            ("]}}}", "],}}}", "line 1 column"),
+            ('"machine"', '"host"', "the field 'machine' is missing"),
+            ("[[2]", "[[NaN]", "'MPI 4.1' has the time NaN"),
+            ("[[2]", '[["2"]', "'MPI 4.1' has the time \"2\""),
+            (f'"{ORDINARY}"', '"ours"', "scenario 2 has no times of"),
+        ):
+            file.write_text(sound.replace(old, new))
+            self.assertRaisesRegex(CompareError, cause, chart.stored_panels, [file])
 
     def test_a_file_that_is_no_report_leaves_the_old_chart(self):
         file = self.folder() / "chart.svg"

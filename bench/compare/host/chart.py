@@ -1,6 +1,7 @@
 """The chart of all-reduce against the peers, from the JSON reports of one run or several."""
 
 import json
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,14 +50,30 @@ def panels_of(report: dict[str, Any]) -> dict[str, Panel]:
     return {name: panel for name, panel in found.items() if panel.lines}
 
 
+def _read_panels(path: Path) -> dict[str, Panel]:
+    """Refuses what would draw a wrong chart in silence."""
+    report = json.loads(path.read_bytes())
+    for summary in report["scenarios"].values():
+        for row in summary["rows"]:
+            for time in (time for times in row["rounds_us"] or [] for time in times):
+                if not isinstance(time, int | float) or not 0 < time < math.inf:
+                    raise ValueError(f"{row['name']!r} has the time {json.dumps(time)}")
+    panels = panels_of(report)
+    for name, panel in panels.items():
+        if ORDINARY not in panel.lines and SHARED not in panel.lines:
+            raise ValueError(f"scenario {name} has no times of {ORDINARY!r}")
+    return panels
+
+
 def stored_panels(paths: list[Path]) -> dict[str, Panel]:
     """A later file's scenario replaces an earlier one's."""
     panels: dict[str, Panel] = {}
     for path in paths:
         try:
-            panels |= panels_of(json.loads(path.read_bytes()))
+            panels |= _read_panels(path)
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
-            raise CompareError(f"{path} is no report of ./dev compare --json") from error
+            cause = f"the field {error} is missing" if isinstance(error, KeyError) else error
+            raise CompareError(f"{path} is no report of ./dev compare --json: {cause}") from error
     return panels
 
 
