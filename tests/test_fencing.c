@@ -3,8 +3,10 @@
 #include <signal.h>
 #include <sys/stat.h>
 
+#include "allfold_algorithm.h"
 #include "base/waypoint.h"
 #include "memory/heap.h"
+#include "reduce/reduce.h"
 #include "startup_helpers.h"
 #include "support/checked.h"
 
@@ -193,6 +195,103 @@ static void read_late(int rank) {
 
 TEST(a_late_reader_finds_its_messages_whole_and_the_other_slots_are_freed) {
     run_variants(READER_VARIANTS, read_late);
+}
+
+/* ---- In the middle of a result ---- */
+
+static void add_and_stop(const void *left, const void *right, void *out, size_t count,
+                         allfold_dtype dtype, void *stops) {
+    (void)dtype;
+    uint32_t *sums = out;
+    for (size_t i = 0; i < count; i++)
+        sums[i] = ((const uint32_t *)left)[i] + ((const uint32_t *)right)[i];
+    if (*(bool *)stops && sums[0] == SIZE)
+        raise(SIGSTOP);
+}
+
+static allfold_status around_the_sleeper(allfold_plan *plan) {
+    int rank = allfold_plan_rank(plan);
+    allfold_plan_step(plan, 0, 0, 1, rank == sleeper ? ALLFOLD_FORM_FINAL : ALLFOLD_FORM_INPUT);
+    allfold_step_read(plan, rank, ALLFOLD_BUFFER_INPUT, 0, ALLFOLD_FORM_INPUT);
+    if (rank == sleeper) {
+        for (int distance = 1; distance < SIZE; distance++)
+            allfold_step_receive(plan, (rank + distance) % SIZE, ALLFOLD_FORM_INPUT);
+        for (int distance = 1; distance < SIZE; distance++)
+            allfold_step_send(plan, (rank + distance) % SIZE, 0, ALLFOLD_FORM_FINAL);
+    } else {
+        allfold_step_send(plan, sleeper, 0, ALLFOLD_FORM_INPUT);
+        allfold_plan_step(plan, 0, 0, 1, ALLFOLD_FORM_FINAL);
+        allfold_step_receive(plan, sleeper, ALLFOLD_FORM_FINAL);
+    }
+    allfold_step_write(plan, rank, ALLFOLD_BUFFER_OUTPUT, 0);
+    return ALLFOLD_OK;
+}
+
+/* The sleeper's result goes to two slots, which the survivors free, and to its output. It needs
+ * nothing more, so its call may well succeed. */
+static void copy_late(int rank) {
+    enum { ELEMENTS = SIZE * 256 };
+    static uint32_t ones[ELEMENTS], sums[ELEMENTS];
+    bool stops = rank == sleeper;
+    allfold_op_definition adding = ALLFOLD_OP_DEFINITION_INIT;
+    adding.name = "add_and_stop";
+    adding.function = add_and_stop;
+    adding.context = &stops;
+    adding.commutative = true;
+    allfold_op op;
+    CHECK_OK(allfold_op_create(&adding, &op));
+    CHECK_OK(
+        allfold_algorithm_register("around_the_sleeper", around_the_sleeper, ALLFOLD_ALLREDUCE));
+    allfold_comm *comm = join_with(NULL);
+    allfold_call call = ALLFOLD_CALL_INIT;
+    call.algorithm = "around_the_sleeper";
+    for (size_t i = 0; i < ELEMENTS; i++)
+        ones[i] = 1;
+    allfold_status status = allfold_allreduce(comm, ones, sums, ELEMENTS, ALLFOLD_U32, op, &call);
+    for (size_t i = 0; i < ELEMENTS && status == ALLFOLD_OK; i++)
+        CHECK_THAT(sums[i] == SIZE, "element %zu is %u", i, sums[i]);
+    if (rank == sleeper) {
+        be_refused(comm);
+        return;
+    }
+    evict(comm);
+    wake_the_sleeper();
+    finish(comm);
+}
+
+TEST(a_late_writer_takes_no_result_from_a_slot_that_was_freed) {
+    run_variants(SIZE, copy_late);
+}
+
+static float slot;
+
+static void free_the_slot(int signal) {
+    (void)signal;
+    slot = 0;
+    mprotect(trap, page_bytes(), PROT_READ | PROT_WRITE);
+}
+
+/* The scaled kernel takes another way to so many destinations. */
+TEST(a_scaled_result_outlasts_the_first_of_many_destinations) {
+    enum { DESTINATIONS = 10 };
+    float *outputs = (float *)(void *)make_output(2 * sizeof(float) * DESTINATIONS, true) + 2;
+    CHECK(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = free_the_slot}, NULL) == 0);
+    void *destinations[DESTINATIONS] = {&slot};
+    for (int i = 1; i < DESTINATIONS; i++)
+        destinations[i] = &outputs[i];
+    reducer found;
+    CHECK_OK(reduce_find_scaled(ALLFOLD_F32, ALLFOLD_SUM, &found));
+    found.kernel(&(reduce_args){.sources = (const void *[]){&(float){3}},
+                                .destinations = destinations,
+                                .partial = (bool[]){false},
+                                .count = 1,
+                                .source_count = 1,
+                                .destination_count = DESTINATIONS,
+                                .ranks = 1,
+                                .final = true,
+                                .context = &(reduce_context){NULL, ALLFOLD_F32, ALLFOLD_SUM, 2}});
+    for (int i = 1; i < DESTINATIONS; i++)
+        CHECK_THAT(outputs[i] == 6, "destination %d has %g", i, (double)outputs[i]);
 }
 
 /* ---- Anywhere ---- */

@@ -23,7 +23,8 @@ typedef struct reduce_context {
 
 /* One pass over the data. Sources are combined in the canonical tree over their positions: a range
  * of n > 1 splits after the largest power of two below n. Pointers have any alignment. A
- * destination may be the very same memory as a source whose elements have the same size. */
+ * destination may be the very same memory as a source whose elements have the same size. None is
+ * filled from another: a slot may be freed under a rank that has been evicted. */
 typedef struct reduce_args {
     const void *const *sources;
     void *const *destinations;

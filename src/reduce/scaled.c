@@ -53,18 +53,18 @@ static void fold(const batch *now, int first, int count, reduce_args step) {
 static void run_batch(const batch *now) {
     const reduce_args *args = now->args;
     size_t size = args->final ? now->element_bytes : now->partial_bytes;
-    void *destinations[FAN];
-    int direct = MIN(args->destination_count, FAN);
-    for (int i = 0; i < direct; i++)
+    _Alignas(CACHE_LINE) char stage[BATCH_BYTES];
+    void *destinations[FAN] = {stage};
+    bool is_direct = args->destination_count <= FAN;
+    for (int i = 0; is_direct && i < args->destination_count; i++)
         destinations[i] = (char *)args->destinations[i] + now->at * size;
     fold(now, 0, args->source_count,
          (reduce_args){.destinations = destinations,
-                       .destination_count = direct,
+                       .destination_count = is_direct ? args->destination_count : 1,
                        .ranks = args->ranks,
                        .final = args->final});
-    for (int i = direct; i < args->destination_count; i++)
-        memmove((char *)args->destinations[i] + now->at * size,
-                (char *)args->destinations[0] + now->at * size, now->count * size);
+    for (int i = 0; !is_direct && i < args->destination_count; i++)
+        memcpy((char *)args->destinations[i] + now->at * size, stage, now->count * size);
 }
 
 void scaled_reduce(const reduce_variant *variant, const reduce_args *args, double scale,

@@ -58,8 +58,9 @@ static void user_kernel(const reduce_args *args) {
         size_t count = MIN(most, args->count - done);
         batch now = {args, done * size, count * size, count, MIN(size, 8) - 1};
         char *out = (char *)args->destinations[0] + now.at;
-        const char *result = fold(&now, 0, args->source_count, &spare,
-                                  (uintptr_t)out & now.misaligned ? spare.bytes : out);
+        bool is_direct = args->destination_count == 1 && !((uintptr_t)out & now.misaligned);
+        const char *result =
+            fold(&now, 0, args->source_count, &spare, is_direct ? out : spare.bytes);
         for (int i = 0; i < args->destination_count; i++) {
             char *to = (char *)args->destinations[i] + now.at;
             if (to != result)
