@@ -10,7 +10,6 @@
 /* A Xeon's core reads its shared cache hardly faster than memory. So an output that overflows its
  * L2 is best written past both, even if the program reads it next. */
 size_t executor_streaming_bytes(int ranks) {
-
     long cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
     size_t usable = cache > 0 ? MIN((size_t)cache, 64 * MIB) : 32 * MIB;
     size_t share = usable / 2 / (size_t)ranks;

@@ -47,6 +47,22 @@ static const sim_link *add_stream(const sim_demand *demand, const sim_link *firs
     return link;
 }
 
+/* The same for a peer in shared memory, or for the rank's publications. */
+static const sim_link *add_boxes(const sim_demand *demand, const sim_link *first, int near,
+                                 sim_needs *sum) {
+    const sim_link *link = first, *end = demand->links + demand->link_count;
+    size_t largest = 0;
+    for (; link < end && link->peer == first->peer; link++) {
+        if (!link->outgoing)
+            continue;
+        largest = MAX(largest, link->largest_bytes);
+        sum->bytes[MEMORY_SHARED] += box_resident_bytes(near, link->largest_bytes);
+    }
+    if (first->peer != demand->plan->request.rank || near == 2)
+        sum->bytes[MEMORY_SHARED] += box_traded_bytes(largest);
+    return link;
+}
+
 sim_needs allfold_private_needs_assess(const sim_demand *demand) {
     const fabric *joined = demand->fabric;
     const int *groups = joined->memory_groups;
@@ -58,14 +74,8 @@ sim_needs allfold_private_needs_assess(const sim_demand *demand) {
                      .bytes = {[MEMORY_TABLES] = control.bytes + count_table_bytes(joined),
                                [MEMORY_PLAN] = count_plan_bytes(demand),
                                [MEMORY_SCRATCH] = demand->scratch_bytes}};
-    for (const sim_link *link = demand->links; link < demand->links + demand->link_count;) {
-        if (groups[link->peer] != groups[rank]) {
-            link = add_stream(demand, link, &sum);
-            continue;
-        }
-        if (link->outgoing)
-            sum.bytes[MEMORY_SHARED] += box_resident_bytes(near, link->largest_bytes);
-        link++;
-    }
+    for (const sim_link *link = demand->links; link < demand->links + demand->link_count;)
+        link = groups[link->peer] == groups[rank] ? add_boxes(demand, link, near, &sum)
+                                                  : add_stream(demand, link, &sum);
     return sum;
 }

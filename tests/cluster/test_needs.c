@@ -5,15 +5,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "exec/needs.h"
+#include "memory/heap.h"
 #include "select/scenario.h"
 #include "support/cluster.h"
 #include "support/harness.h"
 #include "support/ranks.h"
 
-enum { COUNTED, MOST_CONNECTIONS }; /* words of the board */
+enum { COUNTED, MOST_CONNECTIONS, SHARED_BYTES }; /* words of the board */
 enum { RAILS = 2 };
 
 /* The allocator's own, the stack and a library's first use of a page. */
@@ -125,4 +127,30 @@ TEST(hosts_of_one_rank_need_what_was_predicted) {
 
 TEST(hosts_of_several_ranks_need_what_was_predicted) {
     run_jobs(4, 2);
+}
+
+/* A pair's slots lie in one rank's heap, so only the sum over all ranks can be compared. */
+static void call_and_weigh_heaps(allfold_comm *comm, int rank, int size) {
+    allfold_call call = ALLFOLD_CALL_INIT;
+    call.algorithm = "ring";
+    float *data = calloc(count, sizeof *data);
+    CHECK(data);
+    for (int turn = 0; turn < 16; turn++)
+        CHECK_OK(allfold_allreduce(comm, data, data, count, ALLFOLD_F32, ALLFOLD_SUM, &call));
+    free(data);
+    struct stat heap;
+    CHECK(fstat(heap_descriptor(), &heap) == 0);
+    ranks_board->words[SHARED_BYTES] += heap.st_blocks * 512;
+    ranks_board->words[COUNTED]++;
+    ranks_await(COUNTED, size);
+    size_t taken = (size_t)ranks_board->words[SHARED_BYTES] / (size_t)size;
+    size_t predicted = predict(call.algorithm, size).bytes[MEMORY_SHARED];
+    CHECK_THAT(rank > 0 || taken <= predicted + SLACK_BYTES, "a rank took %zu bytes, not %zu",
+               taken, predicted);
+}
+
+TEST(ranks_of_one_host_share_no_more_memory_than_was_predicted) {
+    hosts = 1;
+    count = MIB;
+    ranks_run_comm(3, call_and_weigh_heaps);
 }

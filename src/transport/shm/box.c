@@ -46,6 +46,10 @@ size_t box_resident_bytes(int ranks, size_t bytes) {
     return header_bytes(ranks) + (bytes > BOX_SMALL_BYTES ? MIN(lap, RING_BYTES) : 0);
 }
 
+size_t box_traded_bytes(size_t bytes) {
+    return bytes > BOX_INLINE_BYTES ? TRADE_SLOTS / 2 * slot_bytes(bytes) : 0;
+}
+
 box_end box_open(void *memory, int counters, int counter, int writer, int ranks) {
     size_t shift = (size_t)writer * STAGGER_BYTES % CACHE_SETS_BYTES;
     return (box_end){.shared = (box *)((char *)memory + shift),

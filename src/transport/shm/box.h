@@ -74,6 +74,9 @@ size_t box_bytes(int counters);
 /* How much of that gets pages, among `ranks` ranks and with messages of at most `bytes`. */
 size_t box_resident_bytes(int ranks, size_t bytes);
 
+/* What such messages add to that for each peer, in the rank's half of their trade. */
+size_t box_traded_bytes(size_t bytes);
+
 /* `writer` is one of the host's `ranks` ranks. */
 box_end box_open(void *memory, int counters, int counter, int writer, int ranks);
 
