@@ -418,7 +418,7 @@ static void end_round(int64_t *since) {
 /* The others are nearly always waiting, for twice the time-out in all, in a call that has the same
  * number every time. Each of their waits lies within three of the culprit's rounds. */
 static allfold_status replay_slowly(drill *self, int rank, int timeout_ms) {
-    enum { ROUNDS = 30 };
+    enum { ROUNDS = 8 }; /* few, since a look between two replays also restarts the time-out */
     self->call.timeout_ms = timeout_ms;
     begin_calls(self);
     CHECK_OK(queue_sum(self, COUNT));
