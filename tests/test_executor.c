@@ -104,6 +104,30 @@ TEST(the_sprint_serves_variable_counts_and_hands_over_to_the_lanes) {
     jobs_run(OVER_SHM, 3, sprint_with_any_counts);
 }
 
+static bool sprints(allfold_comm *comm, const char *algorithm, bool gathers) {
+    int32_t in[4] = {1, 1, 1, 1}, out[8] = {0};
+    allfold_call call = ALLFOLD_CALL_INIT;
+    call.algorithm = algorithm;
+    CHECK_OK(gathers ? allfold_allgather(comm, in, out, 4, ALLFOLD_I32, &call)
+                     : allfold_allreduce(comm, in, out, 4, ALLFOLD_I32, ALLFOLD_SUM, &call));
+    CHECK(out[3] == (gathers ? 1 : 2));
+    return executor_of(comm)->shape->sprint != NULL;
+}
+
+/* Butterflies and circles list the lane that receives before the one that sends. */
+static void list_sends_late(allfold_comm *comm, int rank, int size) {
+    (void)rank, (void)size;
+    for (int gathers = 0; gathers < 2; gathers++) {
+        CHECK(sprints(comm, "mesh", gathers) && sprints(comm, "ring", gathers));
+        CHECK(!sprints(comm, "halving_doubling", gathers) && !sprints(comm, "circulant", gathers));
+    }
+    CHECK(sprints(comm, "mesh_two_shot", false));
+}
+
+TEST(no_sprint_waits_for_a_message_before_it_has_sent_what_it_could) {
+    jobs_run(OVER_SHM, 2, list_sends_late);
+}
+
 static void expect_less_of_itself(allfold_comm *comm, int rank, int size) {
     (void)size;
     int32_t in[] = {1, 2, 3}, out[] = {0, 0, 0, 0, 0, -1};

@@ -183,6 +183,27 @@ static bool reads_output(const allfold_plan *plan) {
     return false;
 }
 
+/* Whether a send that needs no message is listed after a step that does. Ranks that ran such steps
+ * in turn could all wait for each other, until their spins are used up. */
+static bool holds_back_a_send(const route *whole) {
+    int awaited[PLAN_LANES] = {0}; /* each lane's steps up to its last that receives */
+    for (int lane = 0; lane < whole->plan->lanes; lane++) {
+        const route_step *steps = &whole->steps[whole->plan->lane_first[lane]];
+        unsigned followed = 0;
+        for (int i = 0; i < whole->plan->lane_length[lane]; i++) {
+            if (steps[i].receives < steps[i].sends)
+                awaited[lane] = i + 1;
+            for (int earlier = 0; earlier < lane; earlier++)
+                followed |= (unsigned)(steps[i].step->after[earlier] >= awaited[earlier])
+                            << earlier;
+            if (awaited[lane] == 0 && steps[i].sends < steps[i].buffers &&
+                followed != (1U << lane) - 1)
+                return true;
+        }
+    }
+    return false;
+}
+
 static bool is_straight(const route *whole) {
     const allfold_plan *plan = whole->plan;
     bool straight = (plan->chunks == plan->blocks ||
@@ -195,7 +216,7 @@ static bool is_straight(const route *whole) {
         for (int lane = plan->steps[i].lane; lane < PLAN_LANES; lane++)
             straight &= plan->steps[i].after[lane] == 0;
     }
-    return straight;
+    return straight && !holds_back_a_send(whole);
 }
 
 static allfold_status bind_plan(binder *self) {
