@@ -85,6 +85,7 @@ static void evict_a_sleeper(allfold_comm *comm, int rank, int size) {
     void *buffer = buffer_new(SHARED, 4 * (size_t)COUNT);
     allfold_call call = call_on(stream_new());
     pattern_round(comm, buffer, buffer, COUNT, 0);
+    pattern_write(buffer, COUNT, rank, 3);
     if (rank == victim())
         stream_hold(call.stream);
     CHECK_OK(pattern_sum(comm, buffer, buffer, COUNT, &call));
@@ -92,7 +93,12 @@ static void evict_a_sleeper(allfold_comm *comm, int rank, int size) {
     if (rank == victim()) {
         raise(SIGSTOP);
         stream_let_go();
-        CHECK(allfold_comm_sync(comm) != ALLFOLD_OK);
+        /* A station has its peers' data already, and may end well before it hears of its fate. */
+        if (allfold_comm_sync(comm) == ALLFOLD_OK) {
+            CHECK(placed()->where == ON_STATIONS);
+            pattern_check(buffer, COUNT, size, 3, 0);
+            CHECK(allfold_barrier(comm, NULL) != ALLFOLD_OK);
+        }
         CHECK_STATUS(allfold_comm_heal(comm, NULL), ALLFOLD_ERR_NO_QUORUM);
         ranks_board->words[WOKEN] = 1;
         return;
