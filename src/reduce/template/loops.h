@@ -82,7 +82,8 @@ INLINE size_t find_lookahead_end(const arithmetic *math, size_t count) {
 INLINE void look_ahead(const arithmetic *math, const reduce_args *args, size_t from, size_t to) {
     const size_t ahead = LOOKAHEAD_BYTES / math->element_bytes;
     const size_t size = output_bytes(math, args);
-    for (int d = args->streamed; d < args->destination_count; d++)
+    /* More than eight at once gain nothing. */
+    for (int d = args->streamed; d < args->destination_count && args->destination_count <= 8; d++)
         for (size_t at = 0; at < strip_elements(math) * size; at += CACHE_LINE)
             cpu_prefetch_to_write((char *)args->destinations[d] + (to + ahead) * size + at);
     for (int s = 0; args->streamed && s < args->source_count; s++) {
