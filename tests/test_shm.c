@@ -129,7 +129,7 @@ TEST(an_answer_is_written_where_the_last_message_was_read) {
     const void *read_at = NULL;
     for (int turn = 0; turn < 4 * TRADE_SLOTS; turn++) {
         box_end *writer = &ends.writers[turn % LINKS], *reader = &ends.readers[turn % LINKS];
-        size_t bytes = (size_t)64 << turn % 12;
+        size_t bytes = 2 * KIB << turn % 8;
         void *room = box_reserve(writer, bytes);
         CHECK(room && (turn == 0 || room == read_at));
         box_commit(writer, &(signature){0}, bytes);

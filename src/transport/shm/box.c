@@ -189,8 +189,14 @@ static void *reserve_in_trade(box_end *self, size_t bytes) {
     return data;
 }
 
+/* An EPYC takes back so few lines of an area while it waits anyway, which saves a seventh of a call
+ * of 1 KiB. */
+static bool is_worth_trading(size_t bytes) {
+    return bytes > KIB || !cpu_is_amd();
+}
+
 void *box_reserve_apart(box_end *self, size_t bytes) {
-    if (self->taken || (self->trade && self->trade->count > 0))
+    if (self->taken || (self->trade && self->trade->count > 0 && is_worth_trading(bytes)))
         return reserve_in_trade(self, bytes);
     if (bytes > BOX_SMALL_BYTES)
         return reserve_in_ring(self, bytes);
