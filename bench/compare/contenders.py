@@ -155,7 +155,7 @@ class Lineup:
                     f"oneCCL {self._intel.ccl_version()}",
                     command=[*start, str(self._folder / "ccl")],
                     environment=settings | self._intel.ccl_settings(len(cpus) < scenario.ranks),
-                    collectives=intel.CCL_COLLECTIVES,
+                    collectives=intel.ccl_collectives(scenario.ranks),
                 )
             )
         return found

@@ -29,6 +29,11 @@ CCL_COLLECTIVES = (
 )
 
 
+def ccl_collectives(ranks: int) -> tuple[str, ...]:
+    """With 16 ranks its alltoallv has spun without end, for a reason that is not known."""
+    return tuple(name for name in CCL_COLLECTIVES if name != "alltoallv" or ranks < 16)
+
+
 @dataclass(frozen=True)
 class Intel:
     prefix: Path
