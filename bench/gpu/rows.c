@@ -35,7 +35,7 @@ static void add_large(list *self, bool is_unregistered) {
                 .is_unregistered = is_unregistered,
                 .limit = COPY_RATE};
     for (made.operation = ALLREDUCE; made.operation <= BROADCAST; made.operation++) {
-        double of_allreduce = self->team.ranks == 8 ? 0.75 : 0.85;
+        double of_allreduce = self->team.ranks == 8 ? 0.75 : self->team.are_streams ? 0.9 : 0.85;
         made.target = is_unregistered ? 0 : made.operation == ALLREDUCE ? of_allreduce : 0.8;
         add(self, "", made);
         row narrow = made;
