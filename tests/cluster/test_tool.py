@@ -1,6 +1,7 @@
 """The test cluster itself. Times are held only to lower bounds, which load cannot break."""
 
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import harness
 from cluster import ClusterError
 
+UDP_SEGMENT = 103  # such a socket's datagrams are queued as large packets, as TCP's are
 TOOL = [sys.executable, "-BS", harness.SOURCE / "tools/cluster"]
 PROBE = [sys.executable, "-BS", Path(__file__).with_name("probe.py")]
 
@@ -58,6 +60,18 @@ class Network(harness.Case):
         flows = [self.connected(cluster, 0, other) for other in (1, 2)]
         self.assertGreater(self.seconds(100_000, *flows), 0.19)
         self.assertGreater(self.seconds(100_000, *(flow[::-1] for flow in flows)), 0.19)
+
+    def test_a_link_goes_on_when_its_rate_falls_under_queued_packets(self):
+        cluster = self.cluster("rate 40Mbit", hosts=2)
+        bulk, source, drain, sink = (self.bound(cluster, host) for host in (0, 0, 1, 1))
+        bulk.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 1000)
+        for _ in range(30):
+            bulk.sendto(bytes(12_000), drain.getsockname())
+        cluster.ask("rate 8Mbit")
+        deadline = time.monotonic() + 20
+        while not select.select([sink], [], [], 0.02)[0]:
+            self.assertLess(time.monotonic(), deadline, "nothing passes any more")
+            source.sendto(b"data", sink.getsockname())
 
     def test_a_slow_pair_rail_or_host_slows_nothing_else(self):
         """At 10 kbit/s, each of the large transfers would take a quarter of an hour."""

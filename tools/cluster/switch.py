@@ -130,32 +130,40 @@ class Switch:
         return output
 
     def _rate(self, value: str, scope: Scope) -> None:
+        """Buckets are made anew: a queued packet larger than the burst would block one for good."""
         rate = parse_rate(value)
         nics = [nic for nic in scope.nics if self._rates.get(nic, 0) != rate]
-        kernel.run("tc -batch -", (self._bucket(nic.port, rate) for nic in nics))
-        self._on_hosts("tc -batch -", {nic: [self._bucket(nic.device, rate)] for nic in nics})
+
+        def renew(device: str) -> list[str]:
+            return [f"qdisc replace dev {device} root handle 9: pfifo", self._bucket(device, rate)]
+
+        kernel.run("tc -batch -", (line for nic in nics for line in renew(nic.port)))
+        self._on_hosts("tc -batch -", {n: [*renew(n.device), *self._classes(n)] for n in nics})
         self._rates |= dict.fromkeys(nics, rate)
 
-    def _slow_down(self, value: str, scope: Scope) -> None:
+    def _classes(self, nic: Nic) -> list[str]:
         """Inside the sender's bucket, each slowed link has a class; the rest passes directly."""
+        dev = f"dev {nic.device}"
+        links = [(to, rate) for (sender, to), rate in self._slow.items() if sender == nic]
+        lines = [f"qdisc replace {dev} parent 1:1 handle 2: htb direct_qlen 10000"] if links else []
+        for number, (to, rate) in enumerate(links, 1):
+            burst = max(int(rate / 8 * BURST_SECONDS), 2 * self._layout.mtu)
+            lines += [
+                f"class add {dev} parent 2: classid 2:{number:x} htb rate {rate} "
+                f"burst {burst} cburst {burst} quantum 65536",
+                f"filter add {dev} parent 2: protocol all prio 1 u32 match ether dst {to.mac} "
+                f"flowid 2:{number:x}",
+            ]
+        return lines
+
+    def _slow_down(self, value: str, scope: Scope) -> None:
         before, self._slow = self._slow, _assigned(self._slow, scope.links, parse_rate(value))
         lines: dict[Nic, list[str]] = {}
         for nic in {sender for sender, _ in scope.links}:
-            dev = f"dev {nic.device}"
             own = lines[nic] = [self._bucket(nic.device, self._rates.get(nic, 0))]
             if any(sender == nic for sender, _ in before):
-                own.append(f"qdisc replace {dev} parent 1:1 handle 3: pfifo limit 10000")
-            links = [(to, rate) for (sender, to), rate in self._slow.items() if sender == nic]
-            if links:
-                own.append(f"qdisc replace {dev} parent 1:1 handle 2: htb direct_qlen 10000")
-            for number, (to, rate) in enumerate(links, 1):
-                burst = max(int(rate / 8 * BURST_SECONDS), 2 * self._layout.mtu)
-                own += [
-                    f"class add {dev} parent 2: classid 2:{number:x} htb rate {rate} "
-                    f"burst {burst} cburst {burst} quantum 65536",
-                    f"filter add {dev} parent 2: protocol all prio 1 u32 match ether dst {to.mac} "
-                    f"flowid 2:{number:x}",
-                ]
+                own.append(f"qdisc replace dev {nic.device} parent 1:1 handle 3: pfifo limit 10000")
+            own += self._classes(nic)
         self._on_hosts("tc -batch -", lines)
 
     def _delay(self, value: str, scope: Scope) -> None:
