@@ -27,7 +27,7 @@ allfold_status allfold_private_survey_interfaces(const char *filter, outlet_list
 allfold_status allfold_private_try_ports(int64_t range) {
     address at = address_loopback(0);
     int listener = -1;
-    TRY(socket_listen_within(range, &at, &listener));
+    TRY(socket_listen_within(range, 0, &at, &listener));
     descriptor_close(listener);
     return ALLFOLD_OK;
 }

@@ -54,10 +54,12 @@ int socket_listen(const address *at) {
     return listen_exactly(&any_ipv4);
 }
 
-allfold_status socket_listen_within(int64_t range, address *at, int *fd) {
+allfold_status socket_listen_within(int64_t range, int spared, address *at, int *fd) {
     int low = (int)(range >> 16), high = (int)(range & UINT16_MAX), ports = high - low + 1;
     /* Ranks that start together begin at different ports. */
     int first = (int)(hash_mix((uint64_t)clock_now()) % (unsigned)ports);
+    if (low <= spared && spared <= high)
+        first = spared - low + 1;
     address tried = *at;
     for (int i = 0; i < ports; i++) {
         tried.port = (uint16_t)(low + (first + i) % ports);

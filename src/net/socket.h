@@ -10,8 +10,8 @@
 int socket_listen(const address *at);
 
 /* Listens at `at` on a free port of `range`, the number of ALLFOLD_PORT_RANGE or 0 for any, and
- * puts the port in `at`. */
-allfold_status socket_listen_within(int64_t range, address *at, int *fd);
+ * puts the port in `at`. It takes `spared`, which may be 0, only if no other is free. */
+allfold_status socket_listen_within(int64_t range, int spared, address *at, int *fd);
 
 /* Starts to connect. A failure may show only at the first read. */
 int socket_dial(const address *to);

@@ -75,3 +75,20 @@ TEST(without_the_range_the_error_says_to_set_it) {
         ranks_run(2, forget_the_range);
     }
 }
+
+static void make_an_id_first(int rank) {
+    (void)rank;
+    allfold_unique_id made;
+    SET_ENV("ALLFOLD_ADDR", "host0:%d", LOW_PORT);
+    CHECK_OK(allfold_unique_id_create(&made));
+    struct sockaddr_in named = loopback_at(LOW_PORT);
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    CHECK_THAT(bind(fd, (struct sockaddr *)&named, sizeof named) == 0, "the id has taken its port");
+}
+
+TEST(a_unique_id_leaves_rank_0_the_port_that_it_was_given) {
+    cluster_start("--hosts 1");
+    SET_ENV("ALLFOLD_PORT_RANGE", "%d-%d", LOW_PORT, LOW_PORT + 1);
+    for (int trial = 0; trial < 12; trial++)
+        ranks_run(1, make_an_id_first);
+}

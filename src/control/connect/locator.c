@@ -92,7 +92,8 @@ allfold_status locator_publish(overlay *owner, const venue *place, const address
         keep_to_loopback(owner, own, reached);
     if (here->own.count > 1 || !(here->is_filtered || place->loopback_only))
         at = address_any(0);
-    TRY(socket_listen_within(owner->values->of[SETTING_PORT_RANGE].number, &at, &owner->listener));
+    TRY(socket_listen_within(owner->values->of[SETTING_PORT_RANGE].number, 0, &at,
+                             &owner->listener));
     *row = (locator){.stack = place->stack, .port = at.port};
     locator_pack(row, &here->own);
     TRY(auth_random(&row->local_name, sizeof row->local_name));

@@ -49,7 +49,9 @@ static allfold_status listen_at(const settings *values, address at, id_layout *l
                                 int *listener, auth_digest *key) {
     TRY(auth_random(layout->secret, sizeof layout->secret));
     TRY(auth_key(layout->secret, sizeof layout->secret, key));
-    TRY(socket_listen_within(values->of[SETTING_PORT_RANGE].number, &at, listener));
+    /* Rank 0 of another communicator may be about to listen at ALLFOLD_ADDR. */
+    TRY(socket_listen_within(values->of[SETTING_PORT_RANGE].number,
+                             (uint16_t)values->of[SETTING_ADDR].number, &at, listener));
     layout->port = at.port;
     return ALLFOLD_OK;
 }
